@@ -1,0 +1,106 @@
+//! The configuration in force. A file that is wrong never displaces it.
+
+use std::{sync::Arc, time::Duration};
+
+use tracing::info;
+
+use super::READ_LIMIT;
+use crate::{
+    config::{ConfigError, Files, Location, Settings},
+    model::problem::Problem,
+    service::{blocking::Worker, vitals::Monitor},
+};
+
+/// The timer may catch a file while it is being saved, so it trusts only one that has settled.
+const SETTLE: Duration = Duration::from_millis(250);
+
+pub struct Configuration {
+    pub settings: Arc<Settings>,
+    location: Location,
+    files: Files,
+    /// What is wrong with `files`, if they are not the ones in force.
+    fault: Option<Problem>,
+    worker: Worker<Result<Files, ConfigError>>,
+}
+
+impl Configuration {
+    pub fn load(location: Location) -> Result<Self, ConfigError> {
+        let files = location.read()?;
+        let settings = Arc::new(files.settings()?);
+        Ok(Self { settings, location, files, fault: None, worker: Worker::default() })
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// `asked` is whether an operator asked, as opposed to the timer.
+    pub(super) async fn read_again(
+        &mut self,
+        asked: bool,
+        monitor: &Monitor,
+    ) -> Result<(), Problem> {
+        let mut read = self.read().await;
+        let changed = read.as_ref().is_ok_and(|files| *files != self.files);
+        if !asked && (changed || read.is_err()) {
+            tokio::time::sleep(SETTLE).await;
+            if self.read().await != read {
+                read = Ok(self.files.clone());
+            }
+        }
+        let outcome = read.and_then(|files| self.adopt(files));
+        if asked || changed {
+            monitor.vitals.send_modify(|vitals| vitals.reloads.count(outcome.is_ok()));
+        }
+        if outcome.is_ok() && (asked || changed) {
+            info!("Reloaded {}.", self.location.file.display());
+        }
+        monitor.board.check("configuration", outcome.clone());
+        outcome
+    }
+
+    async fn read(&mut self) -> Result<Files, Problem> {
+        let location = self.location.clone();
+        let read = self.worker.run(READ_LIMIT, move || location.read()).await.ok_or_else(|| {
+            let cause = format!("Reading {} hangs", self.location.file.display());
+            Problem::unapplied("BadConfiguration", cause, "Check its file system.")
+        })?;
+        read.map_err(kept)
+    }
+
+    fn adopt(&mut self, files: Files) -> Result<(), Problem> {
+        if files != self.files {
+            self.fault = files.settings().map_err(kept).and_then(|new| self.replace(new)).err();
+            self.files = files;
+        }
+        self.fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// A running agent cannot become another Node, and must not put that Node's labels on this one.
+    fn replace(&mut self, new: Settings) -> Result<(), Problem> {
+        let old = &self.settings;
+        let fixed = [
+            ("node.name", old.node.name != new.node.name),
+            ("node.mode", old.node.mode != new.node.mode),
+            ("state_dir", old.state_dir != new.state_dir),
+        ];
+        if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
+            let cause = format!("{key} has changed, which a reload cannot apply");
+            return Err(Problem::unapplied(
+                "RestartNeeded",
+                cause,
+                "Run: systemctl restart hostlet",
+            ));
+        }
+        self.settings = Arc::new(new);
+        Ok(())
+    }
+}
+
+fn kept(error: ConfigError) -> Problem {
+    let problem = error.problem();
+    Problem {
+        remedy: format!("{} The last good configuration stays in force.", problem.remedy),
+        ..problem
+    }
+}

@@ -1,0 +1,225 @@
+//! The agent: gathers configuration, credential and facts, and hands them to the loops that act.
+
+mod configuration;
+pub mod control;
+pub mod credential;
+pub mod memory;
+pub mod report;
+mod serving;
+mod session;
+pub mod survey;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
+use tracing::info;
+
+pub use self::configuration::Configuration;
+use self::{
+    control::{Control, Reload},
+    credential::{CredentialFiles, Update},
+    memory::Memory,
+    report::About,
+    session::Session,
+    survey::Survey,
+};
+use crate::{
+    model::{VERSION, names::NodeName, problem::Problem},
+    service::{
+        blocking::Worker,
+        signals,
+        state::StateDir,
+        systemd,
+        task::Task,
+        timing::jittered,
+        vitals::{Monitor, Vitals},
+    },
+};
+
+/// How often the credential's files are looked at, while all is well and while it is not.
+const CREDENTIAL_POLL: Duration = Duration::from_secs(10);
+const EAGER_CREDENTIAL_POLL: Duration = Duration::from_secs(1);
+/// How long a read of the host or of a file may block before the agent goes on without it.
+const READ_LIMIT: Duration = Duration::from_secs(5);
+
+struct Agent {
+    name: NodeName,
+    state: StateDir,
+    configuration: Configuration,
+    credential: CredentialFiles,
+    survey: Survey,
+    memory: Option<Memory>,
+    memory_worker: Worker<Result<(), Problem>>,
+    /// `None` until there is a credential.
+    session: Option<Session>,
+    control: Control,
+    monitor: Monitor,
+    about: watch::Sender<About>,
+    resync_at: Instant,
+    reloads: u64,
+}
+
+/// What the main loop waits on.
+struct Wakers {
+    hangup: Signal,
+    reloads: mpsc::Receiver<Reload>,
+    vitals: watch::Receiver<Vitals>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Depth {
+    /// Only the credential's files.
+    Glance,
+    /// The configuration and the host too.
+    Resync,
+    /// The same, because an operator asked.
+    Reload,
+}
+
+/// Runs the agent until SIGTERM or SIGINT.
+pub async fn run(
+    name: NodeName,
+    configuration: Configuration,
+    state: StateDir,
+) -> Result<(), Problem> {
+    let no_signals =
+        |error| Problem::blocking("Signals", format!("Cannot catch signals: {error}"), "");
+    let stop = signals::stop_requested().map_err(no_signals)?;
+    let hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
+    let monitor = Monitor::default();
+    let about = watch::Sender::new(About::new(&name, configuration.settings.node.mode));
+    let (reload_requests, reloads) = mpsc::channel(8);
+    let control = Control::open(&state, &monitor, about.subscribe(), reload_requests)?;
+    info!("hostlet {VERSION} is starting for Node {name}.");
+
+    let _watchdog = Task::spawn(monitor.watchdog.clone().feed());
+    let _status_line = Task::spawn(report::keep_status_line(monitor.clone(), about.subscribe()));
+    let wakers = Wakers { hangup, reloads, vitals: monitor.vitals.subscribe() };
+    let mut agent = Agent {
+        memory: Memory::load(&state),
+        memory_worker: Worker::default(),
+        credential: CredentialFiles::default(),
+        survey: Survey::default(),
+        session: None,
+        resync_at: Instant::now(),
+        reloads: 0,
+        name,
+        state,
+        configuration,
+        control,
+        monitor,
+        about,
+    };
+    tokio::select! {
+        () = agent.keep_current(wakers) => {}
+        () = stop => {}
+    }
+    systemd::stopping();
+    if let Some(session) = agent.session.take() {
+        session.end().await;
+    }
+    info!("Stopped.");
+    Ok(())
+}
+
+impl Agent {
+    async fn keep_current(&mut self, mut wakers: Wakers) {
+        let pulse = self.monitor.watchdog.pulse();
+        self.refresh(Depth::Resync).await;
+        systemd::ready();
+        loop {
+            pulse.beat(CREDENTIAL_POLL);
+            let registered = wakers.vitals.borrow().node.is_some();
+            if registered {
+                self.remember().await;
+            }
+            let well = registered && self.monitor.board.problems().is_empty();
+            let poll = if well { CREDENTIAL_POLL } else { EAGER_CREDENTIAL_POLL };
+            let due = self.resync_at.min(Instant::now() + jittered(poll, 0.9..1.1));
+            let registration_changed = async {
+                let _ = wakers.vitals.wait_for(|vitals| vitals.node.is_some() != registered).await;
+            };
+            let (depth, asker) = tokio::select! {
+                () = sleep_until(due) => {
+                    (if due == self.resync_at { Depth::Resync } else { Depth::Glance }, None)
+                }
+                () = registration_changed => (Depth::Glance, None),
+                _ = wakers.hangup.recv() => (Depth::Reload, None),
+                Some(asker) = wakers.reloads.recv() => (Depth::Reload, Some(asker)),
+            };
+            let mut outcome = Ok(());
+            if depth > Depth::Glance {
+                outcome =
+                    self.configuration.read_again(depth == Depth::Reload, &self.monitor).await;
+            }
+            self.refresh(depth).await;
+            if let Some(asker) = asker {
+                let _ = asker.send(outcome);
+            }
+        }
+    }
+
+    async fn refresh(&mut self, depth: Depth) {
+        self.control.restore();
+        self.reloads += u64::from(depth == Depth::Reload);
+        let new_credential = self.follow_credential().await;
+        let settings = self.configuration.settings.clone();
+        if depth > Depth::Glance {
+            self.resync_at = Instant::now() + jittered(settings.node.resync, 0.95..1.05);
+        }
+        let Some(session) = &mut self.session else { return };
+        let resync = depth > Depth::Glance || new_credential;
+        if resync {
+            let server = session.client.credential().server.clone();
+            self.survey.read_again(server, &settings, &self.monitor.board).await;
+        }
+        let port = session.serve(&settings, &self.survey, resync).await;
+        let last_boot_id = self.memory.as_ref().map(|memory| memory.boot_id.clone());
+        let goal = self.survey.goal(&self.name, &settings, port, last_boot_id, self.reloads);
+        session.pursue(Arc::new(goal), resync);
+        let about = self.about.borrow().updated(&session.client.credential(), &self.survey, port);
+        self.about.send_if_modified(|old| std::mem::replace(old, about.clone()) != about);
+    }
+
+    /// Returns whether there is a new credential.
+    async fn follow_credential(&mut self) -> bool {
+        let client = self.session.as_ref().map(|session| &session.client);
+        let (settings, board) = (&self.configuration.settings, &self.monitor.board);
+        let Update::Use(credential) =
+            self.credential.poll(settings, &self.state, &self.name, client, board).await
+        else {
+            return false;
+        };
+        if client.is_none_or(|client| client.credential().server != credential.server) {
+            info!("The API server is {}.", credential.server);
+        }
+        info!("Authenticating as {credential}.");
+        match client {
+            Some(client) => client.replace_credential(*credential),
+            None => {
+                self.session =
+                    Some(Session::new(self.name.clone(), *credential, self.monitor.clone()))
+            }
+        }
+        true
+    }
+
+    /// Stores what the next start needs to recognise this Node as its own.
+    async fn remember(&mut self) {
+        let memory =
+            Memory::of(&self.name, &self.configuration.settings, &self.survey.facts.system);
+        if self.memory.as_ref() == Some(&memory) && Memory::is_stored(&self.state) {
+            return;
+        }
+        let (state, stored) = (self.state.clone(), memory.clone());
+        if let Some(result) = self.memory_worker.run(READ_LIMIT, move || stored.store(&state)).await
+        {
+            self.monitor.board.check("state", result);
+        }
+        self.memory = Some(memory);
+    }
+}

@@ -1,0 +1,75 @@
+//! Everything that runs only while the agent has a credential.
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinHandle,
+};
+
+use super::{serving::Serving, survey::Survey};
+use crate::{
+    cluster::{Client, Credential},
+    config::Settings,
+    model::{names::NodeName, text::one_line},
+    service::{task::Task, vitals::Monitor},
+    sync::{Context, Goal, Reconciler, events::Recorder},
+};
+
+pub struct Session {
+    pub client: Client,
+    context: Context,
+    serving: Serving,
+    /// `None` until there is a first goal.
+    syncing: Option<Syncing>,
+    _events: Task,
+}
+
+struct Syncing {
+    goal: watch::Sender<Arc<Goal>>,
+    /// Dropping this asks the reconciler to stop.
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Session {
+    pub fn new(name: NodeName, credential: Credential, monitor: Monitor) -> Self {
+        let (client, events) = (Client::new(credential), Recorder::default());
+        let host = one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
+        let holder = format!("{host}/{:016x}", fastrand::u64(..));
+        let _events = Task::spawn(events.clone().send(client.clone(), name.to_string()));
+        let context = Context { name, holder, client: client.clone(), monitor, events };
+        Self { client, context, serving: Serving::default(), syncing: None, _events }
+    }
+
+    /// Opens, moves or closes the endpoint as needed. Returns its port, or 0.
+    pub async fn serve(&mut self, settings: &Settings, survey: &Survey, resync: bool) -> u16 {
+        self.serving.refresh(&self.context, settings, survey, resync).await
+    }
+
+    /// Wakes the reconciler if `goal` is new, or in any case with `resync`.
+    pub fn pursue(&mut self, goal: Arc<Goal>, resync: bool) {
+        let Some(syncing) = &self.syncing else {
+            let (goal, goals) = watch::channel(goal);
+            let (stop, stopped) = oneshot::channel();
+            let task = tokio::spawn(Reconciler::new(self.context.clone(), goals).run(stopped));
+            self.syncing = Some(Syncing { goal, stop, task });
+            return;
+        };
+        let changed = *syncing.goal.borrow() != goal;
+        if changed {
+            self.context.monitor.vitals.send_modify(|vitals| vitals.caught_up = false);
+        }
+        if changed || resync {
+            syncing.goal.send_replace(goal);
+        }
+    }
+
+    /// Returns once the Node says that the agent has stopped, or that has timed out.
+    pub async fn end(self) {
+        if let Some(Syncing { stop, task, goal: _goal }) = self.syncing {
+            drop(stop);
+            let _ = task.await;
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The command line: one file a command.
+
+mod check;
+mod completions;
+mod options;
+mod reload;
+mod render;
+mod run;
+mod status;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{Parser, Subcommand};
+
+use self::options::Options;
+use crate::{config::ConfigError, model::problem::Problem, service::logging};
+
+/// `EX_CONFIG` of sysexits.h. systemd does not restart on it.
+const BAD_CONFIGURATION: u8 = 78;
+
+/// Makes this Linux host a live Kubernetes Node, and keeps that Node true.
+///
+/// hostlet runs no pods. It reports the host's capacity, addresses and health, keeps labels,
+/// annotations, taints and extended resources in step with a file, and serves the kubelet's
+/// read-only API behind the cluster's RBAC.
+#[derive(Debug, Parser)]
+#[command(name = "hostlet", version, after_long_help = EXIT_STATUS, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 success, 78 bad configuration, 2 bad usage, 1 anything else.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the agent. SIGHUP reloads the configuration; SIGTERM stops it
+    Run,
+    /// Validate the configuration, without the network
+    Check,
+    /// Print the Node that would be registered
+    Render(render::Arguments),
+    /// Ask the running agent how it is. Exits 0 only if it is registered and current
+    Status(status::Arguments),
+    /// Have the running agent apply its configuration, and say whether it could
+    Reload,
+    /// Print completions for a shell
+    Completions(completions::Arguments),
+}
+
+#[derive(Debug)]
+enum Failed {
+    Configuration(Problem),
+    Otherwise(Problem),
+    /// The command has printed all there is to say.
+    Quietly,
+}
+
+type Outcome<T = ()> = Result<T, Failed>;
+
+impl From<ConfigError> for Failed {
+    fn from(error: ConfigError) -> Self {
+        Self::Configuration(error.problem())
+    }
+}
+
+impl From<Problem> for Failed {
+    fn from(problem: Problem) -> Self {
+        Self::Otherwise(problem)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { options, command } = Cli::parse();
+    let outcome = match command {
+        Command::Run => run::run(&options),
+        Command::Check => check::run(&options),
+        Command::Render(arguments) => render::run(&options, &arguments),
+        Command::Status(arguments) => status::run(&options, &arguments),
+        Command::Reload => reload::run(&options),
+        Command::Completions(arguments) => completions::run(&arguments),
+    };
+    let (code, problem) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failed::Quietly) => return ExitCode::FAILURE,
+        Err(Failed::Configuration(problem)) => (BAD_CONFIGURATION, problem),
+        Err(Failed::Otherwise(problem)) => (1, problem),
+    };
+    if logging::stderr_is_journal() {
+        logging::start(&[]);
+        tracing::error!(reason = problem.reason, "{problem}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {}.\n{}", problem.cause, problem.remedy);
+    }
+    crate::service::systemd::status(&problem.to_string());
+    ExitCode::from(code)
+}
+
+/// Writes a command's result. A reader that has gone, as `head` does, is no error.
+fn print(text: impl AsRef<[u8]>) -> Outcome {
+    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::blocking("Output", format!("Cannot write the output: {error}"), "").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Runs `work` on one thread, and does not wait for a blocked read when it is done.
+fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> Outcome<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::from_secs(30))
+        .build()
+        .map_err(|error| Problem::blocking("Runtime", format!("Cannot start: {error}"), ""))?;
+    let result = runtime.block_on(Box::pin(work));
+    runtime.shutdown_background();
+    Ok(result?)
+}
+
+/// Reads an argument such as `30s`. A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let with_unit = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+    let duration = text.parse().ok().map(Duration::from_secs).or_else(with_unit);
+    let century = Duration::from_secs(100 * 365 * 24 * 3600);
+    duration.filter(|&duration| duration <= century).ok_or("expected a time such as 30s, 5m or 24h")
+}

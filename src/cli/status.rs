@@ -1,0 +1,62 @@
+//! `hostlet status`.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::{Failed, Options, Outcome, duration, print};
+use crate::{
+    agent::{control, report::Report},
+    model::text::some_of,
+};
+
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Wait up to this long for the agent to be registered and current, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    wait: Option<Duration>,
+}
+
+pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+    let report = wait_until_current(options, arguments.wait.unwrap_or_default())?;
+    print(if arguments.json {
+        format!("{:#}\n", serde_json::json!(report))
+    } else {
+        text(&report)
+    })?;
+    if report.current { Ok(()) } else { Err(Failed::Quietly) }
+}
+
+/// The first report that is current, or the last one when `limit` has passed.
+pub fn wait_until_current(options: &Options, limit: Duration) -> Outcome<Report> {
+    let started = Instant::now();
+    loop {
+        let report = options.ask_agent(control::status);
+        if report.as_ref().is_ok_and(|report| report.current) || started.elapsed() >= limit {
+            return report;
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+fn text(report: &Report) -> String {
+    let about = &report.about;
+    let rows = [
+        ("Identity", about.identity.clone()),
+        ("Addresses", Some(some_of(&about.addresses)).filter(|list| !list.is_empty())),
+        ("Endpoint", about.port.map(|port| format!("port {port}"))),
+        ("Heartbeat", report.heartbeat_age_seconds.map(|age| format!("{age} s ago"))),
+        ("Current", Some(if report.current { "yes" } else { "no" }.to_owned())),
+    ];
+    let problems = report.problems.iter().flat_map(|problem| {
+        [("Problem", Some(problem.cause.clone())), ("Fix", Some(problem.remedy.clone()))]
+    });
+    let line = |(name, value): (&str, Option<String>)| Some(format!("  {name:<10} {}\n", value?));
+    let lines: String = rows.into_iter().chain(problems).filter_map(line).collect();
+    format!("{}\n{lines}", report.headline())
+}

@@ -1,0 +1,176 @@
+//! One TLS connection to a server, speaking HTTP/2 if the server does.
+
+use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use http_body_util::Full;
+use hyper::{
+    Request, Response, Uri,
+    body::{Bytes, Incoming},
+    client::conn::{http1, http2},
+    header::HOST,
+    http::uri::Authority,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+use tokio_rustls::TlsConnector;
+
+use super::Failure;
+use crate::{model::text::with_causes, pki::tls::HTTP2, service::task::Task};
+
+/// Pings are sent only after this much silence, which a healthy Lease never leaves.
+const PING_AFTER: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long one of a name's addresses may keep the others from being tried.
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Server {
+    authority: Authority,
+    /// Some front ends serve the API under a path.
+    prefix: String,
+    tls_name: ServerName<'static>,
+}
+
+impl Server {
+    /// `url` is `https://HOST[:PORT][/PATH]`, or the same without the scheme.
+    pub fn parse(url: &str, tls_name: Option<&str>) -> Option<Self> {
+        let url: Uri =
+            format!("https://{}", url.strip_prefix("https://").unwrap_or(url)).parse().ok()?;
+        let authority = url.authority()?.clone();
+        let port_is_valid = authority.port().is_some() || authority.host() == authority.as_str();
+        if !port_is_valid || authority.as_str().contains('@') {
+            return None;
+        }
+        let tls_name = tls_name.filter(|name| !name.is_empty()).unwrap_or(host(&authority));
+        let tls_name = tls_name.to_owned().try_into().ok()?;
+        Some(Self { prefix: url.path().trim_end_matches('/').to_owned(), authority, tls_name })
+    }
+
+    /// What to resolve and connect to.
+    pub fn host_and_port(&self) -> (String, u16) {
+        (host(&self.authority).to_owned(), self.authority.port_u16().unwrap_or(443))
+    }
+}
+
+fn host(authority: &Authority) -> &str {
+    authority.host().trim_matches(['[', ']'])
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "https://{}{}", self.authority, self.prefix)
+    }
+}
+
+/// Closes when it is dropped, so whoever reads a response's body must hold it.
+pub struct Connection {
+    server: Server,
+    sender: Sender,
+    _driver: Task,
+}
+
+enum Sender {
+    Shared(http2::SendRequest<Full<Bytes>>),
+    Single(Mutex<http1::SendRequest<Full<Bytes>>>),
+}
+
+impl Connection {
+    /// Has no deadline of its own.
+    pub async fn open(server: &Server, tls: Arc<ClientConfig>) -> Result<Self, Failure> {
+        let tcp = dial(server).await.map_err(Failure::retry)?;
+        let stream = TlsConnector::from(tls).connect(server.tls_name.clone(), tcp).await;
+        let stream = stream.map_err(handshake_failure)?;
+        let shared = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+        let io = TokioIo::new(stream);
+        // A driver's error reaches every request on its connection, and is reported there.
+        let (sender, driver) = if shared {
+            let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .keep_alive_interval(PING_AFTER)
+                .keep_alive_timeout(PING_TIMEOUT)
+                .handshake(io)
+                .await?;
+            (Sender::Shared(sender), Task::spawn(async { drop(driver.await) }))
+        } else {
+            let (sender, driver) = http1::handshake(io).await?;
+            (Sender::Single(Mutex::new(sender)), Task::spawn(async { drop(driver.await) }))
+        };
+        Ok(Self { server: server.clone(), sender, _driver: driver })
+    }
+
+    /// Whether further requests can share this connection.
+    pub fn is_shareable(&self) -> bool {
+        matches!(&self.sender, Sender::Shared(sender) if !sender.is_closed())
+    }
+
+    /// Sends a request whose URI is only a path and query.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Failure> {
+        let (mut request, server) = (request.map(Full::new), &self.server);
+        let uri = |text: String| text.parse().map_err(Failure::retry);
+        Ok(match &self.sender {
+            Sender::Shared(sender) => {
+                *request.uri_mut() = uri(format!("{server}{}", request.uri()))?;
+                sender.clone().send_request(request).await?
+            }
+            Sender::Single(sender) => {
+                *request.uri_mut() = uri(format!("{}{}", server.prefix, request.uri()))?;
+                let host = server.authority.as_str().parse().map_err(Failure::retry)?;
+                request.headers_mut().insert(HOST, host);
+                sender.lock().await.send_request(request).await?
+            }
+        })
+    }
+}
+
+async fn dial(server: &Server) -> io::Result<TcpStream> {
+    let addresses: Vec<SocketAddr> =
+        tokio::net::lookup_host(server.host_and_port()).await?.collect();
+    let (last, others) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let mut connected = None;
+    for address in others {
+        connected =
+            timeout(ADDRESS_TIMEOUT, TcpStream::connect(address)).await.ok().and_then(Result::ok);
+        if connected.is_some() {
+            break;
+        }
+    }
+    let stream = match connected {
+        Some(stream) => stream,
+        None => TcpStream::connect(last).await?,
+    };
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+fn handshake_failure(error: io::Error) -> Failure {
+    use rustls::{CertificateError::*, Error::InvalidCertificate};
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(InvalidCertificate(UnknownIssuer | BadSignature)) => {
+            Failure::Untrusted("another authority signed it".into())
+        }
+        Some(InvalidCertificate(why)) => Failure::Untrusted(why.to_string()),
+        _ => Failure::retry(format!("TLS handshake: {error}")),
+    }
+}
+
+impl From<hyper::Error> for Failure {
+    fn from(error: hyper::Error) -> Self {
+        Self::retry(with_causes(&error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_https_servers_are_accepted() {
+        let parse = |url| Server::parse(url, None).map(|server| server.host_and_port());
+        assert_eq!(parse("10.0.0.1:6443"), Some(("10.0.0.1".into(), 6443)));
+        assert_eq!(parse("https://[fd00::1]/"), Some(("fd00::1".into(), 443)));
+        for bad in ["http://a:80", "https://u:p@a", "https://a:99999", "", "a b"] {
+            assert_eq!(parse(bad), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A server, how to trust it and who we are to it; and what its refusals mean for an operator.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use rustls::ClientConfig;
+
+use super::{Failure, Server};
+use crate::{
+    model::problem::Problem,
+    pki::{Identity, PkiError, Roots, tls},
+};
+
+/// Text that must not reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: &str) -> Self {
+        Self(text.trim().to_owned())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub server: Server,
+    pub roots: Roots,
+    pub identity: Option<Identity>,
+    pub token: Option<Secret>,
+    pub(super) tls: Arc<ClientConfig>,
+}
+
+impl PartialEq for Credential {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.server, &self.roots, &self.identity, &self.token)
+            == (&other.server, &other.roots, &other.identity, &other.token)
+    }
+}
+
+/// Who we are, and until when.
+impl fmt::Display for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.identity.as_ref().map(|identity| &identity.certificate) {
+            Some(c) => {
+                write!(f, "{}, with a certificate valid until {}", c.common_name, c.not_after)
+            }
+            None => f.write_str("the holder of a bearer token"),
+        }
+    }
+}
+
+impl Credential {
+    pub fn new(
+        server: Server,
+        roots: Roots,
+        identity: Option<Identity>,
+        token: Option<Secret>,
+    ) -> Result<Self, PkiError> {
+        Ok(Self { tls: tls::client(&roots, identity.as_ref())?, server, roots, identity, token })
+    }
+
+    /// Says why `failure` kept us from acting for `node`. `action` completes "Cannot ...".
+    pub fn explain(&self, node: &str, action: &str, failure: &Failure, now: Timestamp) -> Problem {
+        let server = &self.server;
+        match failure {
+            Failure::Unauthorized => self.unauthorized(now),
+            Failure::Untrusted(why) => Problem::blocking(
+                "UntrustedServer",
+                format!("The certificate of {server} is not trusted: {why}"),
+                "Check the kubeconfig's server and certificate-authority, and this host's clock.",
+            ),
+            Failure::Refused { code: 403, message } => Problem::blocking(
+                "Forbidden",
+                format!("Cannot {action}: {message}"),
+                match self.node_name().filter(|name| *name != node) {
+                    Some(name) => format!(
+                        "This credential is for Node {name}. Set node.name = \"{name}\", \
+                         or get a credential for this name."
+                    ),
+                    None => "Use a system:node credential, or grant this one that right.".into(),
+                },
+            ),
+            Failure::Refused { message, .. } => Problem::blocking(
+                "Rejected",
+                format!("Cannot {action}: {message}"),
+                "Change what the message names, or the admission policy that gave it.",
+            ),
+            _ => Problem::passing(
+                "ApiUnavailable",
+                format!("The API server {server} is unavailable: {failure}"),
+                "Check the server and the network; hostlet keeps trying.",
+            ),
+        }
+    }
+
+    /// The Node that the certificate is for.
+    pub fn node_name(&self) -> Option<&str> {
+        self.identity.as_ref()?.certificate.common_name.strip_prefix("system:node:")
+    }
+
+    fn unauthorized(&self, now: Timestamp) -> Problem {
+        const REPLACE: &str = "Replace the credential; hostlet picks it up with no restart.";
+        match self.identity.as_ref().map(|identity| &identity.certificate) {
+            Some(certificate) if certificate.not_after < now => {
+                let cause = format!("The client certificate expired at {}", certificate.not_after);
+                Problem::blocking("CertificateExpired", cause, REPLACE)
+            }
+            Some(certificate) if now < certificate.not_before => {
+                let cause = format!("The client certificate starts at {}", certificate.not_before);
+                Problem::blocking("Unauthorized", cause, "Check the clocks of host and cluster.")
+            }
+            Some(_) => {
+                let cause = format!("{} does not trust the client certificate (401)", self.server);
+                Problem::blocking("Unauthorized", cause, REPLACE)
+            }
+            None => {
+                let cause = format!("{} does not accept the token (401)", self.server);
+                Problem::blocking("Unauthorized", cause, REPLACE)
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Reads a kubeconfig that was named explicitly. The ambient one is never consulted.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{Credential, Secret, Server};
+use crate::{
+    model::{problem::Problem, text::shell_word},
+    pki::{Identity, Roots},
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Kubeconfig {
+    current_context: Option<String>,
+    contexts: Option<Vec<Named<Context>>>,
+    clusters: Option<Vec<Named<Cluster>>>,
+    users: Option<Vec<Named<User>>>,
+}
+
+#[derive(Deserialize)]
+struct Named<T> {
+    name: Option<String>,
+    #[serde(rename = "context", alias = "cluster", alias = "user")]
+    value: T,
+}
+
+#[derive(Deserialize)]
+struct Context {
+    cluster: Option<String>,
+    user: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Cluster {
+    server: String,
+    tls_server_name: Option<String>,
+    certificate_authority: Option<PathBuf>,
+    certificate_authority_data: Option<String>,
+    proxy_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct User {
+    client_certificate: Option<PathBuf>,
+    client_certificate_data: Option<String>,
+    client_key: Option<PathBuf>,
+    client_key_data: Option<String>,
+    token: Option<String>,
+    #[serde(rename = "tokenFile")]
+    token_file: Option<PathBuf>,
+    #[serde(rename = "as")]
+    impersonate: Option<IgnoredAny>,
+}
+
+/// The files that a credential was read from, as they were then.
+#[derive(Debug, Clone, Default)]
+pub struct Sources(Vec<(PathBuf, Option<Stamp>)>);
+
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+impl Sources {
+    /// Whether these are the sources of `kubeconfig`, and none has changed.
+    pub fn are_current(&self, kubeconfig: &Path) -> bool {
+        self.0.first().is_some_and(|(first, _)| first == kubeconfig)
+            && self.0.iter().all(|(path, then)| stamp(path) == *then)
+    }
+
+    /// Reads a file that holds a key, certificate or token.
+    pub fn read(&mut self, path: &Path) -> Result<Vec<u8>, Problem> {
+        self.0.push((path.to_owned(), stamp(path)));
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+        read.map(|_| bytes).map_err(|error| unreadable(path, &error))
+    }
+}
+
+/// Reads the current context of the kubeconfig at `path`, noting each file in `sources`.
+pub fn load(path: &Path, sources: &mut Sources) -> Result<Credential, Problem> {
+    let text = sources.read(path)?;
+    let mut reader = Reader { path, sources };
+    let file = reader.parse(&text)?;
+    let context = reader.pick("context", file.contexts, file.current_context)?;
+    let (server, roots) =
+        reader.cluster(reader.pick("cluster", file.clusters, context.cluster)?)?;
+    let (identity, token) = reader.user(reader.pick("user", file.users, context.user)?)?;
+    Credential::new(server, roots, identity, token).map_err(|error| reader.damaged("TLS", error))
+}
+
+struct Reader<'a> {
+    path: &'a Path,
+    sources: &'a mut Sources,
+}
+
+impl Reader<'_> {
+    fn problem(&self, cause: impl std::fmt::Display, remedy: &str) -> Problem {
+        Problem::blocking("BadKubeconfig", format!("{}: {cause}", self.path.display()), remedy)
+    }
+
+    fn damaged(&self, what: &str, error: impl std::fmt::Display) -> Problem {
+        self.problem(format!("{what}: {error}"), "Write it again, whole.")
+    }
+
+    fn parse(&self, text: &[u8]) -> Result<Kubeconfig, Problem> {
+        // The parser's own message quotes the file, and so perhaps a key.
+        serde_saphyr::from_slice(text).map_err(|error| {
+            let line = error.location().map(|at| format!(" (line {})", at.line()));
+            let cause = format!("it is not a valid kubeconfig{}", line.unwrap_or_default());
+            self.problem(cause, "See what is wrong with: kubectl config view --kubeconfig FILE")
+        })
+    }
+
+    /// The entry called `name`, or the only one if no name is given.
+    fn pick<T>(
+        &self,
+        what: &str,
+        all: Option<Vec<Named<T>>>,
+        name: Option<String>,
+    ) -> Result<T, Problem> {
+        let (all, name) = (all.unwrap_or_default(), name.filter(|name| !name.is_empty()));
+        let only = name.is_none() && all.len() == 1;
+        let found = all.into_iter().find(|entry| only || entry.name == name);
+        found.map(|entry| entry.value).ok_or_else(|| {
+            let cause = format!("it has no {what} named {:?}", name.unwrap_or_default());
+            self.problem(cause, "Set current-context to a context that has a cluster and a user.")
+        })
+    }
+
+    /// A value that is given either in place, in base64, or as a file.
+    fn bytes(
+        &mut self,
+        what: &str,
+        data: Option<String>,
+        file: Option<PathBuf>,
+    ) -> Result<Option<Vec<u8>>, Problem> {
+        if let Some(data) = data.filter(|data| !data.is_empty()) {
+            let decoded = BASE64_STANDARD.decode(data.replace(char::is_whitespace, ""));
+            return decoded.map(Some).map_err(|_| self.damaged(what, "it is not base64"));
+        }
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let file = file.filter(|file| !file.as_os_str().is_empty());
+        file.map(|file| self.sources.read(&folder.join(file))).transpose()
+    }
+
+    fn cluster(&mut self, cluster: Cluster) -> Result<(Server, Roots), Problem> {
+        if cluster.proxy_url.is_some_and(|url| !url.is_empty()) {
+            return Err(self.problem("proxy-url is not supported", "Reach the server directly."));
+        }
+        let server = Server::parse(&cluster.server, cluster.tls_server_name.as_deref())
+            .ok_or_else(|| self.problem("its server is not valid", "Use https://HOST:PORT."))?;
+        const CA: &str = "certificate-authority";
+        let pem =
+            self.bytes(CA, cluster.certificate_authority_data, cluster.certificate_authority)?;
+        let pem = pem.ok_or_else(|| {
+            let remedy = "hostlet always verifies the server. Name the cluster's CA file, \
+                          or the system's bundle for a public CA.";
+            self.problem(format!("it has no {CA}"), remedy)
+        })?;
+        Ok((server, Roots::from_pem(&pem).map_err(|error| self.damaged(CA, error))?))
+    }
+
+    fn user(&mut self, user: User) -> Result<(Option<Identity>, Option<Secret>), Problem> {
+        if user.impersonate.is_some() {
+            return Err(self.problem("impersonation is not supported", "Remove the user's \"as\"."));
+        }
+        const CERTIFICATE: &str = "client-certificate";
+        let chain =
+            self.bytes(CERTIFICATE, user.client_certificate_data, user.client_certificate)?;
+        let key = self.bytes("client-key", user.client_key_data, user.client_key)?;
+        let identity = chain.map(|chain| Identity::from_pem(&chain, &key.unwrap_or_default()));
+        let identity = identity.transpose().map_err(|error| self.damaged(CERTIFICATE, error))?;
+        let from_file = self.bytes("tokenFile", None, user.token_file)?;
+        let token = from_file.map(|bytes| String::from_utf8_lossy(&bytes).into()).or(user.token);
+        let token = token.map(|text| Secret::new(&text)).filter(|token| !token.expose().is_empty());
+        if token.as_ref().is_some_and(|token| !token.expose().bytes().all(|b| b.is_ascii_graphic()))
+        {
+            return Err(self.damaged("token", "it is not one word of ASCII"));
+        }
+        if identity.is_none() && token.is_none() {
+            let remedy = "Give it one. Credential plugins (exec) are not run; have a timer write \
+                          the plugin's token to a tokenFile.";
+            return Err(self.problem("its user has no client certificate and no token", remedy));
+        }
+        Ok((identity, token))
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Problem {
+    let remedy = if error.kind() == io::ErrorKind::PermissionDenied {
+        let group = nix::unistd::Group::from_gid(nix::unistd::getegid()).ok().flatten();
+        let group = group.map_or_else(|| nix::unistd::getegid().to_string(), |group| group.name);
+        let file = shell_word(&path.to_string_lossy());
+        format!(
+            "Put it in a folder that hostlet may enter, and run: \
+             sudo chgrp {group} {file} && sudo chmod 640 {file}"
+        )
+    } else {
+        "Put the file there, or correct the path.".to_owned()
+    };
+    Problem::blocking("BadKubeconfig", format!("Cannot read {}: {error}", path.display()), remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::issue;
+
+    fn load_with(user: &str) -> Result<Credential, Problem> {
+        let folder = tempfile::tempdir().unwrap();
+        let pem = issue::self_signed(&["a".into()], jiff::Timestamp::now()).unwrap();
+        fs::write(folder.path().join("all.pem"), &pem).unwrap();
+        fs::write(folder.path().join("token"), "from-file\n").unwrap();
+        let text = format!(
+            "\u{feff}current-context: c\r\n\
+             contexts: [{{name: c, context: {{cluster: k, user: u}}}}]\r\n\
+             clusters: [{{name: k, cluster: {{server: 'https://[::1]:1/x/', \
+             certificate-authority-data: {}}}}}]\r\n\
+             users: [{{name: other, user: {{}}}}, {{name: u, user: {{{user}}}}}]\r\n",
+            BASE64_STANDARD.encode(&pem)
+        );
+        fs::write(folder.path().join("config"), text).unwrap();
+        load(&folder.path().join("config"), &mut Sources::default())
+    }
+
+    #[test]
+    fn files_are_found_beside_the_kubeconfig() {
+        let credential = load_with("client-certificate: all.pem, client-key: all.pem").unwrap();
+        assert!(credential.identity.is_some());
+        assert_eq!(credential.server.to_string(), "https://[::1]:1/x");
+        let token = load_with("token: inline, tokenFile: token").unwrap().token.unwrap();
+        assert_eq!(token.expose(), "from-file");
+    }
+
+    #[test]
+    fn errors_say_what_is_wrong_and_quote_no_secret() {
+        for (user, expected) in [
+            ("token: [hunter2", "line 4"),
+            ("token: 'hunter2 x'", "one word"),
+            ("client-certificate: all.pem, client-key-data: hunter2!", "not base64"),
+            ("client-certificate: missing.pem", "missing.pem"),
+            ("exec: {command: hunter2}", "plugins"),
+        ] {
+            let message = load_with(user).unwrap_err().to_string();
+            assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

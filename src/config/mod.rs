@@ -1,0 +1,18 @@
+//! Configuration, in three stages: the files' text, one merged tree that remembers where each
+//! value was written, and validated [`Settings`].
+
+mod declared;
+mod error;
+mod files;
+mod item;
+mod parse;
+mod schema;
+mod settings;
+
+pub use error::ConfigError;
+pub use files::{DEFAULT_FILE, Files, Location};
+pub use schema::SECTIONS;
+pub use settings::{EndpointSettings, Listen, NodeSettings, Settings};
+
+#[cfg(test)]
+mod tests;

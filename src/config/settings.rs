@@ -1,0 +1,145 @@
+//! The validated configuration.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::{
+    declared,
+    item::{Item, Result, Section},
+};
+use crate::model::{
+    declared::{AddressRule, Declared, Mode},
+    names::NodeName,
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const KUBELET_PORT: u16 = 10250;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub state_dir: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
+    pub node: NodeSettings,
+    pub declared: Declared,
+    /// `None` if the endpoint is off.
+    pub endpoint: Option<EndpointSettings>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NodeSettings {
+    pub name: Option<NodeName>,
+    pub mode: Mode,
+    pub addresses: Vec<AddressRule>,
+    pub resync: Duration,
+    /// Whether a Node that is deleted while the agent runs is created again.
+    pub recreate: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct EndpointSettings {
+    pub listen: Listen,
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Listen {
+    /// `None` is every address of every family.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl std::str::FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Ok(address) = text.parse::<SocketAddr>() {
+            return Ok(Self { ip: Some(address.ip()), port: address.port() });
+        }
+        let port = text.strip_prefix(':').unwrap_or(text).parse();
+        port.map(|port| Self { ip: None, port }).map_err(|_| "expected a port, or an IP and a port")
+    }
+}
+
+impl std::fmt::Display for Listen {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.ip {
+            Some(ip) => SocketAddr::new(ip, self.port).fmt(f),
+            None => write!(f, "port {}", self.port),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn read(root: Item) -> Result<Self> {
+        let mut root = root.section()?;
+        let node_section = root.section("node")?;
+        let node = node(&node_section)?;
+        let provider_id = node_section.optional("provider_id", |item| {
+            let expected = "a provider and an id, like \"hostlet://db-01\"";
+            item.read(expected, |id| (1..=512).contains(&id.len()).then(|| id.to_owned()))
+        })?;
+        Ok(Self {
+            state_dir: root.optional("state_dir", Item::path)?,
+            kubeconfig: root.section("cluster")?.optional("kubeconfig", Item::path)?,
+            declared: Declared { provider_id, ..declared::read(&mut root)? },
+            endpoint: endpoint(&root.section("endpoint")?, node.mode)?,
+            node,
+        })
+    }
+}
+
+fn node(section: &Section) -> Result<NodeSettings> {
+    let mode = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "owner" => Some(Mode::Owner),
+        "companion" => Some(Mode::Companion),
+        _ => None,
+    };
+    Ok(NodeSettings {
+        name: section.optional("name", node_name)?,
+        mode: section.or("mode", Mode::Owner, |item| item.read("owner or companion", mode))?,
+        addresses: section.list("addresses", address_rule)?.unwrap_or_default(),
+        resync: section.or("resync", 60 * SECOND, |item| item.duration(SECOND..=DAY))?,
+        recreate: section.or("recreate", true, Item::flag)?,
+    })
+}
+
+fn node_name(item: &Item) -> Result<NodeName> {
+    NodeName::from_host_name(item.text()?)
+        .map_err(|why| item.invalid(why, format!("Use {}.", NodeName::RULE)))
+}
+
+fn address_rule(item: &Item) -> Result<AddressRule> {
+    let is_interface = |name: &str| {
+        (1..16).contains(&name.len())
+            && !name.contains(['/', ' ', ','])
+            // Otherwise a mistyped address would pass for the name of an interface.
+            && name.chars().any(|c| c.is_ascii_alphabetic())
+    };
+    item.read("an address, a subnet like \"10.1.0.0/16\", or an interface name", |text| {
+        match (text.parse::<IpAddr>(), text.parse()) {
+            (Ok(ip), _) => (!ip.is_unspecified()).then_some(AddressRule::Exact(ip)),
+            (_, Ok(subnet)) => Some(AddressRule::Subnet(subnet)),
+            _ => is_interface(text).then(|| AddressRule::Interface(text.into())),
+        }
+    })
+}
+
+fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointSettings>> {
+    let listen = section.optional("listen", |item| {
+        item.read("a port, or an address and a port like \"0.0.0.0:10250\"", |t| t.parse().ok())
+    })?;
+    let enabled = section.or("enabled", mode == Mode::Owner || listen.is_some(), Item::flag)?;
+    if enabled && mode == Mode::Companion && listen.is_none() {
+        let cause = "a companion's endpoint has no default port, since the kubelet has 10250";
+        return Err(section.header.error(cause, "Set endpoint.listen."));
+    }
+    let settings = EndpointSettings {
+        listen: listen.unwrap_or(Listen { ip: None, port: KUBELET_PORT }),
+        client_ca: section.optional("client_ca", Item::path)?,
+    };
+    Ok(enabled.then_some(settings))
+}

@@ -1,0 +1,225 @@
+//! Who a caller is and what they may read, asked of the API server as a kubelet asks it.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    net::IpAddr,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use hyper::{HeaderMap, Method, StatusCode};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{
+    cache::{Cache, Lookup},
+    route::Route,
+};
+use crate::{
+    cluster::{Client, Failure, paths},
+    https::{
+        Peer,
+        reply::{self, Reply},
+    },
+    model::{names::NodeName, user::User},
+    pki::Roots,
+    service::task::lock,
+};
+
+const TOKEN_LASTS: Duration = Duration::from_secs(120);
+const PERMISSION_LASTS: Duration = Duration::from_secs(300);
+const REVIEWS_IN_FLIGHT: usize = 4;
+/// A review that says no keeps its place this long. So one address can cause 10 such reviews a
+/// second in each of its lanes, and all addresses together 40.
+const PENALTY: Duration = Duration::from_millis(100);
+
+pub enum Denial {
+    Unauthenticated,
+    Forbidden(String),
+    /// The API server could not be asked.
+    Unavailable,
+}
+
+impl Denial {
+    pub fn reply(self) -> Reply {
+        match self {
+            Self::Unauthenticated => reply::text(StatusCode::UNAUTHORIZED, "Unauthorized\n"),
+            Self::Forbidden(what) => {
+                reply::text(StatusCode::FORBIDDEN, format!("Forbidden ({what})\n"))
+            }
+            Self::Unavailable => reply::text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "hostlet could not ask the API server about this request\n",
+            ),
+        }
+    }
+}
+
+/// Reviews queue by who caused them, so that a flood waits behind itself.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Token {
+        from: IpAddr,
+        is_jwt: bool,
+    },
+    Permission {
+        from: IpAddr,
+    },
+    /// What was a yes before.
+    Renewal,
+}
+
+type Question = (Arc<User>, &'static str, &'static [&'static str]);
+
+pub struct Access {
+    node: NodeName,
+    client: Client,
+    /// Keyed by digest, so that no token stays in memory.
+    tokens: Cache<Vec<u8>, Arc<User>>,
+    permissions: Cache<Question, ()>,
+    lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
+    in_flight: Arc<Semaphore>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Verdict {
+    authenticated: bool,
+    user: User,
+    allowed: bool,
+}
+
+impl Access {
+    pub fn new(node: NodeName, client: Client) -> Self {
+        Self {
+            node,
+            client,
+            tokens: Cache::new(TOKEN_LASTS),
+            permissions: Cache::new(PERMISSION_LASTS),
+            lanes: Mutex::default(),
+            in_flight: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
+        }
+    }
+
+    pub async fn authenticate(
+        &self,
+        headers: &HeaderMap,
+        peer: &Peer,
+        roots: &Roots,
+    ) -> Result<Arc<User>, Denial> {
+        if let Some(certificate) = peer.certificate(roots).filter(|c| !c.common_name.is_empty()) {
+            return Ok(
+                User::authenticated(&certificate.common_name, &certificate.organizations).into()
+            );
+        }
+        let token = Peer::bearer_token(headers).ok_or(Denial::Unauthenticated)?;
+        let review = async {
+            let verdict = self.review(paths::TOKEN_REVIEWS, json!({"token": token})).await?;
+            Ok(verdict.authenticated.then(|| Arc::new(verdict.user)))
+        };
+        let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
+        let lane = Lane::Token { from: peer.ip, is_jwt: token.starts_with("eyJ") };
+        self.decide(&self.tokens, key, lane, review).await?.ok_or(Denial::Unauthenticated)
+    }
+
+    pub async fn authorize(
+        &self,
+        user: Arc<User>,
+        method: &Method,
+        route: Route,
+        peer: &Peer,
+    ) -> Result<(), Denial> {
+        let (verb, subresources) = (verb(method), route.subresources());
+        let review = async {
+            for subresource in subresources {
+                let attributes = json!({
+                    "verb": verb, "version": "v1", "resource": "nodes",
+                    "subresource": subresource, "name": self.node,
+                });
+                let spec = json!({
+                    "user": user.username, "uid": user.uid, "groups": user.groups,
+                    "extra": user.extra, "resourceAttributes": attributes,
+                });
+                if self.review(paths::ACCESS_REVIEWS, spec).await?.allowed {
+                    return Ok(Some(()));
+                }
+            }
+            Ok(None)
+        };
+        let (question, lane) =
+            ((user.clone(), verb, subresources), Lane::Permission { from: peer.ip });
+        self.decide(&self.permissions, question, lane, review).await?.ok_or_else(|| {
+            let (user, subresources) = (&user.username, subresources.join(" "));
+            let what = format!(
+                "user={user}, verb={verb}, resource=nodes, subresource(s)=[{subresources}]"
+            );
+            Denial::Forbidden(what)
+        })
+    }
+
+    /// The cached verdict, or else that of `review`, run when its lane's turn comes.
+    async fn decide<K: Eq + Hash + Clone, V: Clone>(
+        &self,
+        cache: &Cache<K, V>,
+        key: K,
+        lane: Lane,
+        review: impl Future<Output = Result<Option<V>, Failure>>,
+    ) -> Result<Option<V>, Denial> {
+        let lane = match cache.get(&key) {
+            Lookup::Fresh(verdict) => return Ok(verdict),
+            Lookup::Lapsed => self.lane(Lane::Renewal),
+            Lookup::Unknown => self.lane(lane),
+        };
+        let turn = lane.clone().acquire_owned().await;
+        if let Lookup::Fresh(verdict) = cache.get(&key) {
+            return Ok(verdict);
+        }
+        let place = self.in_flight.clone().acquire_owned().await;
+        // Paid in advance, so that hanging up does not escape it.
+        let (refund, refunded) = tokio::sync::oneshot::channel();
+        tokio::spawn(async move {
+            if refunded.await.is_err() {
+                tokio::time::sleep(PENALTY).await;
+            }
+            drop((turn, place));
+        });
+        let verdict = Box::pin(review).await.or(Err(Denial::Unavailable))?;
+        cache.put(key, verdict.clone());
+        if verdict.is_some() {
+            let _ = refund.send(());
+        }
+        Ok(verdict)
+    }
+
+    fn lane(&self, lane: Lane) -> Arc<Semaphore> {
+        let mut lanes = lock(&self.lanes);
+        lanes.retain(|_, queue| queue.strong_count() > 0);
+        lanes.get(&lane).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::new(Semaphore::new(1));
+            lanes.insert(lane, Arc::downgrade(&queue));
+            queue
+        })
+    }
+
+    async fn review(&self, path: &str, spec: Value) -> Result<Verdict, Failure> {
+        #[derive(Deserialize)]
+        struct Review {
+            status: Verdict,
+        }
+        let review: Review = self.client.write(Method::POST, path, &json!({"spec": spec})).await?;
+        Ok(review.status)
+    }
+}
+
+fn verb(method: &Method) -> &'static str {
+    match *method {
+        Method::GET | Method::HEAD => "get",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ => "create",
+    }
+}

@@ -1,0 +1,101 @@
+//! The files under /proc, /sys and /etc, or under a stand-in for them.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+#[derive(Debug, Clone)]
+pub struct Tree(PathBuf);
+
+impl Tree {
+    pub fn host() -> Self {
+        Self::at("/")
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self(root.into())
+    }
+
+    /// The part of this tree under the relative `path`.
+    pub fn under(&self, path: &str) -> Self {
+        Self(self.0.join(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn read(&self, path: &str) -> io::Result<String> {
+        fs::read(self.0.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The value in a file that holds just one.
+    pub fn value<T: FromStr>(&self, path: &str) -> Option<T> {
+        self.read(path).ok()?.trim().parse().ok()
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let name =
+            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        let mut names =
+            fs::read_dir(self.0.join(path))?.map(name).collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The fields of os-release(5), without their quotes.
+    pub fn os_release(&self) -> io::Result<BTreeMap<String, String>> {
+        let text = self.read("etc/os-release").or_else(|_| self.read("usr/lib/os-release"))?;
+        let fields = text.lines().filter_map(|line| line.trim().split_once('='));
+        Ok(fields
+            .map(|(key, value)| (key.into(), value.trim_matches(['"', '\'']).into()))
+            .collect())
+    }
+}
+
+/// The number after `key` in a table such as /proc/vmstat or memory.stat.
+pub fn table_value(table: &str, key: &str) -> Option<u64> {
+    let rest = table.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':']))?;
+    rest.split_ascii_whitespace().next()?.parse().ok()
+}
+
+/// How many CPUs a list such as `0-3,8` names.
+pub fn count_cpus(list: &str) -> Option<u64> {
+    list.trim().split(',').try_fold(0_u64, |count, range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let span = last.parse::<u64>().ok()?.checked_sub(first.parse().ok()?)?;
+        count.checked_add(span)?.checked_add(1)
+    })
+}
+
+/// A tree of the given files, which lasts as long as the returned folder.
+#[cfg(test)]
+pub fn fake(files: &[(&str, &str)]) -> (Tree, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, text) in files {
+        let path = folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    (Tree::at(folder.path()), folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_are_counted() {
+        assert_eq!(["0-3,8\n", "5", "", "3-1"].map(count_cpus), [Some(5), Some(1), None, None]);
+    }
+
+    #[test]
+    fn a_key_is_not_taken_for_a_longer_one() {
+        assert_eq!(table_value("file_mapped 1\nfile 2\n", "file"), Some(2));
+        assert_eq!(table_value("MemFree:   7 kB\n", "MemFree"), Some(7));
+    }
+}

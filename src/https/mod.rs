@@ -1,0 +1,10 @@
+//! An HTTPS server that strangers cannot exhaust.
+
+mod listen;
+mod peer;
+pub mod reply;
+mod server;
+
+pub use listen::bind;
+pub use peer::Peer;
+pub use server::{Handler, Limits, serve};

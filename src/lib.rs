@@ -1,0 +1,24 @@
+//! hostlet makes a Linux host a live Kubernetes Node, and keeps that Node true.
+//!
+//! A module imports only from the groups above its own. `docs/architecture.md` has the map.
+
+pub mod model;
+
+pub mod plan;
+
+pub mod config;
+
+pub mod service;
+
+pub mod host;
+pub mod pki;
+
+pub mod cluster;
+pub mod https;
+
+pub mod endpoint;
+pub mod sync;
+
+pub mod agent;
+
+pub mod cli;

@@ -1,0 +1,58 @@
+//! What the host says about itself. `None` means "could not read", never "absent".
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Facts {
+    pub system: System,
+    pub cpu_thousandths: Option<u64>,
+    pub memory: Option<Headroom>,
+    pub disk: Option<Disk>,
+    pub pids: Option<Headroom>,
+    /// Bytes set aside, by page size in bytes.
+    pub huge_pages: BTreeMap<u64, u64>,
+    pub network: Option<Network>,
+}
+
+/// Each string is empty if the host does not say.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct System {
+    pub host_name: String,
+    pub machine_id: String,
+    pub boot_id: String,
+    pub kernel: String,
+    pub os_image: String,
+    /// In Go's spelling, such as `amd64`.
+    pub architecture: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Headroom {
+    pub total: u64,
+    pub available: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Disk {
+    pub bytes: Headroom,
+    pub inodes: Headroom,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Network {
+    /// In the kernel's order, which puts an interface's primary IPv4 address first.
+    pub addresses: Vec<InterfaceAddress>,
+    /// The source address of the route to the API server.
+    pub toward_server: Option<IpAddr>,
+    /// The interfaces that carry a default route, best first.
+    pub default_interfaces: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct InterfaceAddress {
+    pub interface: String,
+    pub ip: IpAddr,
+    pub prefix_length: u8,
+    /// False for an IPv6 address that is temporary, deprecated or not yet usable.
+    pub stable: bool,
+}

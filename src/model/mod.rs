@@ -1,0 +1,20 @@
+//! The nouns: validated names, the API objects hostlet reads and writes, and facts about a host.
+//!
+//! API objects hold only the fields that hostlet uses. That is safe because it never sends a whole
+//! Node back, and the entries of lists that a patch replaces keep their unknown fields.
+
+pub mod declared;
+pub mod event;
+pub mod facts;
+pub mod lease;
+pub mod meta;
+pub mod names;
+pub mod node;
+pub mod problem;
+pub mod quantity;
+pub mod taint;
+pub mod text;
+pub mod user;
+
+/// hostlet's own version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

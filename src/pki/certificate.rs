@@ -1,0 +1,174 @@
+//! Reads PEM certificates and keys, and refuses those that are cut short or do not match.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use x509_parser::{extensions::GeneralName, time::ASN1Time, x509::AttributeTypeAndValue};
+
+use super::tls;
+
+/// No variant quotes its input, which may be a key.
+#[derive(Debug, thiserror::Error)]
+pub enum PkiError {
+    #[error("it holds no complete PEM certificate")]
+    Certificate,
+    #[error("it holds no complete, unencrypted PEM key of a supported kind")]
+    Key,
+    #[error("the key is not the certificate's")]
+    Mismatch,
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+}
+
+/// What a certificate says.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Certificate {
+    /// The user, to Kubernetes.
+    pub common_name: String,
+    /// The groups, to Kubernetes.
+    pub organizations: Vec<String>,
+    /// The DNS names and IP addresses that it is valid for.
+    pub names: Vec<String>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    /// The DER SubjectPublicKeyInfo.
+    pub public_key: Vec<u8>,
+}
+
+impl Certificate {
+    pub fn parse(der: &[u8]) -> Result<Self, PkiError> {
+        let (_, parsed) =
+            x509_parser::parse_x509_certificate(der).or(Err(PkiError::Certificate))?;
+        let text = |value: &AttributeTypeAndValue| value.as_str().ok().map(str::to_owned);
+        let time = |at: ASN1Time| Timestamp::from_second(at.timestamp()).unwrap_or(Timestamp::MAX);
+        let alternatives = parsed.subject_alternative_name().ok().flatten();
+        let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
+        Ok(Self {
+            common_name: parsed.subject().iter_common_name().find_map(text).unwrap_or_default(),
+            organizations: parsed.subject().iter_organization().filter_map(text).collect(),
+            names: names.filter_map(host_name).collect(),
+            not_before: time(parsed.validity().not_before),
+            not_after: time(parsed.validity().not_after),
+            public_key: parsed.public_key().raw.to_vec(),
+        })
+    }
+
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
+        (self.not_before..=self.not_after).contains(&now)
+    }
+
+    pub fn covers(&self, names: &[String]) -> bool {
+        names.iter().all(|name| self.names.contains(name))
+    }
+}
+
+fn host_name(name: &GeneralName) -> Option<String> {
+    match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .map(|ip| ip.to_string())
+            .ok(),
+        _ => None,
+    }
+}
+
+fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    chain.ok().filter(|chain| !chain.is_empty()).ok_or(PkiError::Certificate)
+}
+
+/// A certificate chain with its private key.
+#[derive(Clone)]
+pub struct Identity {
+    pub certificate: Certificate,
+    pub(super) signer: Arc<CertifiedKey>,
+}
+
+impl Identity {
+    /// The two may be one file.
+    pub fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Self, PkiError> {
+        let chain = chain(certificates)?;
+        let certificate = Certificate::parse(&chain[0])?;
+        let key = PrivateKeyDer::from_pem_slice(key).or(Err(PkiError::Key))?;
+        let key = tls::provider().key_provider.load_private_key(key).or(Err(PkiError::Key))?;
+        // rustls's own check refuses X.509 v1, which openssl makes and Kubernetes accepts.
+        if key.public_key().is_some_and(|public| *public != certificate.public_key) {
+            return Err(PkiError::Mismatch);
+        }
+        Ok(Self { certificate, signer: Arc::new(CertifiedKey::new(chain, key)) })
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.signer.cert == other.signer.cert
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.certificate.fmt(f)
+    }
+}
+
+/// The authorities that are trusted.
+#[derive(Debug, Clone)]
+pub struct Roots {
+    pub pem: Arc<[u8]>,
+    pub(super) store: Arc<RootCertStore>,
+}
+
+impl Roots {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, PkiError> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(chain(pem)?);
+        if store.is_empty() {
+            return Err(PkiError::Certificate);
+        }
+        Ok(Self { pem: pem.into(), store: Arc::new(store) })
+    }
+}
+
+impl PartialEq for Roots {
+    fn eq(&self, other: &Self) -> bool {
+        self.pem == other.pem
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::issue;
+
+    fn pem() -> String {
+        let names = ["db".into(), "10.0.0.1".into(), "fd00::1".into()];
+        issue::self_signed(&names, Timestamp::now()).unwrap()
+    }
+
+    #[test]
+    fn a_self_signed_certificate_reads_back() {
+        let pem = pem();
+        let certificate = Identity::from_pem(pem.as_bytes(), pem.as_bytes()).unwrap().certificate;
+        assert_eq!(certificate.names, ["db", "10.0.0.1", "fd00::1"]);
+        assert!(certificate.is_valid_at(Timestamp::now()));
+        assert!(!certificate.is_valid_at(Timestamp::UNIX_EPOCH));
+    }
+
+    #[test]
+    fn a_half_written_or_mismatched_pair_is_refused() {
+        let (pem, other) = (pem().into_bytes(), pem().into_bytes());
+        assert!(matches!(Identity::from_pem(&pem, &other), Err(PkiError::Mismatch)));
+        for length in 0..pem.len() - 1 {
+            assert!(Identity::from_pem(&pem[..length], &pem[..length]).is_err(), "{length}");
+        }
+    }
+}

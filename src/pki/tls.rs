@@ -1,0 +1,167 @@
+//! TLS settings for both ends of a connection.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, Error,
+    ServerConfig, SignatureScheme,
+    client::{
+        WantsClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::{
+        NoServerSessionStorage, WebPkiClientVerifier,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
+    sign::SingleCertAndKey,
+};
+
+use super::{Certificate, Identity, PkiError, Roots};
+
+pub const HTTP2: &[u8] = b"h2";
+pub const HTTP1: &[u8] = b"http/1.1";
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is far smaller than aws-lc"
+)]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    PROVIDER.clone()
+}
+
+pub fn client(roots: &Roots, identity: Option<&Identity>) -> Result<Arc<ClientConfig>, PkiError> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok(finish_client(builder.with_root_certificates(roots.store.clone()), identity))
+}
+
+/// Trusts a server if `judge` accepts its chain and it proves that it has the first one's key.
+pub fn client_judging_by(
+    identity: Option<&Identity>,
+    judge: impl Fn(&[CertificateDer]) -> bool + Send + Sync + 'static,
+) -> Result<Arc<ClientConfig>, PkiError> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?.dangerous();
+    Ok(finish_client(builder.with_custom_certificate_verifier(Arc::new(Judge(judge))), identity))
+}
+
+fn finish_client(
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    identity: Option<&Identity>,
+) -> Arc<ClientConfig> {
+    let mut config = match identity {
+        Some(identity) => builder.with_client_cert_resolver(resolver(identity)),
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
+    Arc::new(config)
+}
+
+/// Asks callers for a certificate, and leaves it to [`verify_client`] to judge what they sent.
+pub fn server(identity: &Identity, protocols: &[&[u8]]) -> Result<Arc<ServerConfig>, PkiError> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(Arc::new(ProofOfKey))
+        .with_cert_resolver(resolver(identity));
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+    // Callers keep their connections open, so stored sessions would only cost memory.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config))
+}
+
+fn resolver(identity: &Identity) -> Arc<SingleCertAndKey> {
+    Arc::new(identity.signer.clone().into())
+}
+
+/// The caller's certificate, if `roots` vouch for it as a client's now.
+pub fn verify_client(roots: &Roots, chain: &[CertificateDer]) -> Option<Certificate> {
+    let (leaf, intermediates) = chain.split_first()?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.store.clone(), provider());
+    verifier.build().ok()?.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
+    Certificate::parse(leaf).ok()
+}
+
+/// Checks only that the peer holds the key of the certificate it sent. Trust is decided after the
+/// handshake, so that an unknown caller gets a 401 and not a TLS alert.
+#[derive(Debug)]
+struct ProofOfKey;
+
+/// The half of a verifier that is the same for clients and servers.
+macro_rules! check_handshake_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            cert: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let algorithms = &provider().signature_verification_algorithms;
+            verify_tls12_signature(message, cert, signed, algorithms)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            cert: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let algorithms = &provider().signature_verification_algorithms;
+            verify_tls13_signature(message, cert, signed, algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            provider().signature_verification_algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ClientCertVerifier for ProofOfKey {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    check_handshake_signatures!();
+}
+
+struct Judge<F>(F);
+
+impl<F> std::fmt::Debug for Judge<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Judge")
+    }
+}
+
+impl<F: Fn(&[CertificateDer]) -> bool + Send + Sync> ServerCertVerifier for Judge<F> {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let chain: Vec<_> = [leaf].into_iter().chain(intermediates).cloned().collect();
+        let trusted = self.0(&chain).then(ServerCertVerified::assertion);
+        trusted.ok_or(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+    }
+
+    check_handshake_signatures!();
+}

@@ -1,0 +1,220 @@
+//! Whether this process may write to a Node that already exists.
+//!
+//! The holder is named in one annotation on the Node, and claimed under the Node's
+//! resourceVersion. The Lease only shows whether the holder is alive.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use super::{
+    conditions::RUNNING,
+    desired::{HOST_LABEL, VERSION_MARK},
+};
+use crate::model::{
+    declared::Mode,
+    facts::System,
+    lease::{self, Lease},
+    names::NodeName,
+    node::Node,
+    problem::Problem,
+    text::{one_line, some_of},
+};
+
+pub const HOLDER_ANNOTATION: &str = "hostlet.dev/holder";
+
+/// The reason of the problem that a kubelet has the Node.
+pub const KUBELET_NODE: &str = "KubeletNode";
+
+/// This process, as far as it can be told from another.
+pub struct Claimant<'a> {
+    /// Differs between any two processes.
+    pub holder: &'a str,
+    pub system: &'a System,
+    /// Every address that the host has or advertises.
+    pub addresses: &'a [IpAddr],
+    /// The boot id under which the state folder last saw this Node registered.
+    pub last_boot_id: Option<&'a str>,
+}
+
+/// What this process has learned about who holds its Node.
+#[derive(Debug, Default)]
+pub struct Claim {
+    standing: Standing,
+    /// The holder that this process took over from. If it returns, it was alive.
+    displaced: Option<String>,
+    silence: Silence,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+enum Standing {
+    #[default]
+    Starting,
+    Holding,
+    Waiting,
+}
+
+impl Claim {
+    /// `Ok` if this process may write to `node`.
+    /// `renewing` is whether this process wrote the Lease within the last [`lease::DURATION`].
+    pub fn judge(&mut self, me: &Claimant, node: &Node, renewing: bool) -> Result<(), Problem> {
+        let holder = holder(node);
+        if !is_hostlets(node) {
+            self.standing = Standing::Waiting;
+            return Err(foreign(node));
+        }
+        let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
+        let mine = unclaimed
+            || holder == Some(me.holder)
+            || match self.standing {
+                Standing::Starting => is_predecessor(me, node),
+                // Nobody can have seen a renewing holder fall silent, so this one took us for its
+                // own earlier self. It yields when it sees us return, as we do to whom we displaced.
+                Standing::Holding => {
+                    holder.is_none() || (renewing && holder != self.displaced.as_deref())
+                }
+                Standing::Waiting => self.silence.is_complete(),
+            };
+        if !mine {
+            self.standing = Standing::Waiting;
+            return Err(taken(node));
+        }
+        if self.standing != Standing::Holding && holder != Some(me.holder) {
+            self.displaced = holder.map(str::to_owned);
+        }
+        Ok(())
+    }
+
+    /// The Node now names this process.
+    pub fn confirmed(&mut self) {
+        (self.standing, self.silence) = (Standing::Holding, Silence::default());
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.standing == Standing::Waiting
+    }
+
+    /// Notes a successful read of the Node and its Lease.
+    pub fn observed(&mut self, node: &Node, lease: Option<&Lease>, now: Instant) {
+        let version = lease.map(|lease| lease.metadata.resource_version.as_str());
+        self.silence.observe(format!("{:?} {version:?}", holder(node)), now);
+    }
+
+    /// A read failed. After an outage every Lease looks old, so the count starts again.
+    pub fn lost_sight(&mut self) {
+        self.silence = Silence::default();
+    }
+}
+
+/// How long an unbroken run of reads has shown the same sign of life.
+#[derive(Debug, Default)]
+pub struct Silence {
+    sign: String,
+    span: Option<(Instant, Instant)>,
+}
+
+impl Silence {
+    /// A longer gap between reads may have hidden an outage.
+    const MAX_GAP: Duration = Duration::from_secs(15);
+
+    pub fn observe(&mut self, sign: String, now: Instant) {
+        let unbroken = |(_, last): &(Instant, Instant)| now - *last <= Self::MAX_GAP;
+        let since = self.span.filter(unbroken).filter(|_| sign == self.sign).map_or(now, |s| s.0);
+        *self = Self { sign, span: Some((since, now)) };
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.span.is_some_and(|(since, last)| last - since >= lease::DURATION)
+    }
+}
+
+pub fn holder(node: &Node) -> Option<&str> {
+    node.metadata.annotations.get(HOLDER_ANNOTATION).map(String::as_str)
+}
+
+/// Whether hostlet owns the Node, or an administrator made it for hostlet to take.
+pub fn is_hostlets(node: &Node) -> bool {
+    match node.status.node_info.kubelet_version.as_str() {
+        "" => node.metadata.labels.contains_key(HOST_LABEL),
+        version => version.contains(VERSION_MARK),
+    }
+}
+
+/// Whether the Node was last held by this host, before a restart or a reboot.
+///
+/// A clone has the same machine id, and perhaps a copy of the state folder, but while its twin is
+/// alive it has neither a stopped Node nor the twin's address.
+fn is_predecessor(me: &Claimant, node: &Node) -> bool {
+    let info = &node.status.node_info;
+    let same_place = node.ips().next().is_none_or(|ip| me.addresses.contains(&ip));
+    let our_boot = info.boot_id == me.system.boot_id || me.last_boot_id == Some(&info.boot_id);
+    info.machine_id == me.system.machine_id
+        && (node.holds(RUNNING) == Some(false) || same_place && our_boot)
+}
+
+/// Why a Node that does not exist must not be created now, if there is a reason.
+pub fn obstacle_to_creating(
+    name: &NodeName,
+    mode: Mode,
+    stays_deleted: bool,
+    just_held_by_rival: bool,
+) -> Option<Problem> {
+    if mode == Mode::Companion {
+        let remedy = "Start the kubelet, or set node.name to the name that it uses.";
+        Some(Problem::passing("NoNode", format!("The kubelet has not created Node {name}"), remedy))
+    } else if stays_deleted {
+        let cause = format!("Node {name} was deleted, and node.recreate is false");
+        Some(Problem::blocking("NodeDeleted", cause, "Restart hostlet to register again."))
+    } else if just_held_by_rival {
+        let cause = format!("Node {name} was deleted while another hostlet held it");
+        Some(Problem::blocking("NameTaken", cause, "That one gets a moment to create it again."))
+    } else {
+        None
+    }
+}
+
+/// An owner and a companion would share one record, and remove each other's entries.
+pub fn obstacle_to_companion(node: &Node) -> Option<Problem> {
+    is_hostlets(node).then(|| {
+        let cause = format!("Node {} is a hostlet's own, not a kubelet's", node.metadata.name);
+        Problem::blocking("NoKubelet", cause, "Start the kubelet, or set node.mode = \"owner\".")
+    })
+}
+
+fn taken(node: &Node) -> Problem {
+    let info = &node.status.node_info;
+    let cause = format!(
+        "Node {} is held by another hostlet, {} at {} (machine id {}, boot id {})",
+        node.metadata.name,
+        one_line(holder(node).unwrap_or("unnamed"), 100),
+        some_of(node.ips()),
+        one_line(&info.machine_id, 64),
+        one_line(&info.boot_id, 64),
+    );
+    let remedy = "Give one of the two hosts its own node.name. This one writes nothing, \
+                  and takes over only if the other is silent for 40 s.";
+    Problem::blocking("NameTaken", cause, remedy)
+}
+
+fn foreign(node: &Node) -> Problem {
+    let name = &node.metadata.name;
+    match node.status.node_info.kubelet_version.as_str() {
+        "" => Problem::blocking(
+            "NodeNotOurs",
+            format!("Node {name} exists, and hostlet did not create it"),
+            format!("To hand it to this host, run: kubectl label node {name} {HOST_LABEL}=true"),
+        ),
+        version => Problem::blocking(
+            KUBELET_NODE,
+            format!("Node {name} belongs to a kubelet ({})", one_line(version, 64)),
+            format!(
+                "To run beside it, set node.mode = \"companion\". If it is on another host, set \
+                 node.name. If it is gone for good, run: kubectl delete node {name}"
+            ),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests;

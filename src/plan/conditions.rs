@@ -1,0 +1,145 @@
+//! The conditions that hostlet reports, and the Events for their changes.
+
+use crate::model::{
+    event::Event,
+    facts::{Facts, Headroom},
+    node::{Condition, Node},
+    problem::Problem,
+    text::one_line,
+};
+
+pub const READY: &str = "Ready";
+pub const RUNNING: &str = "HostletRunning";
+pub const SYNCED: &str = "HostletSynced";
+pub const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
+
+const MAX_MESSAGE: usize = 4096;
+const MIN_MEMORY: u64 = 100 << 20;
+
+/// Ready says only that the agent is alive: cloud controllers delete Nodes that are not Ready.
+pub fn ready() -> Condition {
+    Condition::new(READY, true, "HostletReady", "hostlet is alive; this Node runs no pods")
+}
+
+pub fn running() -> Condition {
+    Condition::new(RUNNING, true, "HostletStarted", "hostlet is running")
+}
+
+pub fn stopped() -> Condition {
+    Condition::new(RUNNING, false, "HostletStopped", "hostlet was stopped cleanly")
+}
+
+pub fn synced(unapplied: &[Problem]) -> Condition {
+    let Some(first) = unapplied.first() else {
+        return Condition::new(SYNCED, true, "Synced", "everything configured is applied");
+    };
+    let messages: Vec<String> = unapplied.iter().map(Problem::to_string).collect();
+    Condition::new(SYNCED, false, &first.reason, &one_line(&messages.join(" | "), MAX_MESSAGE))
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Pressure {
+    memory: bool,
+    disk: bool,
+    pids: bool,
+}
+
+impl Pressure {
+    /// The pressure that `facts` show. It ends only a fifth above where it begins, so a host that
+    /// hovers at a threshold does not flap.
+    pub fn next(self, facts: &Facts) -> Self {
+        let below = |was: bool, room: Headroom, floor: u64| {
+            room.available < if was { floor + floor / 5 } else { floor }
+        };
+        let under =
+            |was, room: Headroom, percent: u64| below(was, room, room.total / 100 * percent);
+        Self {
+            memory: facts.memory.map_or(self.memory, |memory| {
+                below(self.memory, memory, MIN_MEMORY.min(memory.total / 10))
+            }),
+            disk: facts.disk.map_or(self.disk, |disk| {
+                under(self.disk, disk.bytes, 10) || under(self.disk, disk.inodes, 5)
+            }),
+            pids: facts.pids.map_or(self.pids, |pids| under(self.pids, pids, 5)),
+        }
+    }
+
+    /// The messages hold no figures, so that they change only when the status does.
+    pub fn conditions(self) -> [Condition; 3] {
+        let condition = |kind, short, name: &str, what: &str| {
+            let (reason, amount) =
+                if short { ("Insufficient", "little") } else { ("Sufficient", "enough") };
+            let message = format!("the host has {amount} {what}");
+            Condition::new(kind, short, &format!("HostHas{reason}{name}"), &message)
+        };
+        let [memory, disk, pids] = PRESSURES;
+        [
+            condition(memory, self.memory, "Memory", "memory available"),
+            condition(disk, self.disk, "Disk", "room on its root file system"),
+            condition(pids, self.pids, "PID", "room for more processes"),
+        ]
+    }
+}
+
+fn is_bad(condition: &Condition) -> bool {
+    let good_when_true = [READY, SYNCED].contains(&condition.r#type.as_str());
+    condition.r#type != RUNNING && condition.holds() != Some(good_when_true)
+}
+
+/// Events for the conditions that a write of ours turned bad, or good again.
+pub fn events(before: &Node, after: &Node) -> Vec<Event> {
+    let event = |new: &Condition| {
+        let old = before.condition(&new.r#type);
+        let message = format!("{} is {}: {}", new.r#type, new.status, new.message);
+        if is_bad(new) {
+            let same = old.is_some_and(|old| old.status == new.status && old.reason == new.reason);
+            (!same).then(|| Event::warning(&new.reason, &message))
+        } else {
+            old.filter(|old| old.status != new.status).map(|_| Event::normal(&new.reason, &message))
+        }
+    };
+    after.status.conditions.iter().filter_map(event).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{event::EventType, facts::Disk};
+
+    fn disk_with(available: u64) -> Facts {
+        let bytes = Headroom { total: 1000, available };
+        Facts { disk: Some(Disk { bytes, inodes: Headroom::default() }), ..Facts::default() }
+    }
+
+    #[test]
+    fn pressure_does_not_flap_at_its_threshold() {
+        let mut pressure = Pressure::default();
+        let seen = [101, 99, 101, 119, 120].map(|available| {
+            pressure = pressure.next(&disk_with(available));
+            pressure.disk
+        });
+        assert_eq!(seen, [false, true, true, true, false]);
+    }
+
+    #[test]
+    fn an_unread_fact_keeps_its_pressure() {
+        assert!(Pressure::default().next(&disk_with(1)).next(&Facts::default()).disk);
+    }
+
+    #[test]
+    fn only_changes_make_events() {
+        let node = |conditions: &[Condition]| {
+            let mut node = Node::default();
+            node.status.conditions = conditions.to_vec();
+            node
+        };
+        let good = node(&[ready(), synced(&[])]);
+        let bad = node(&[ready(), synced(&[Problem::unapplied("Refused", "no", "ask")])]);
+        let types = |a, b| events(a, b).iter().map(|event| event.r#type).collect::<Vec<_>>();
+        let new = node(&[]);
+        assert_eq!(types(&new, &good), []);
+        assert_eq!(types(&good, &bad), [EventType::Warning]);
+        assert_eq!(types(&bad, &bad), []);
+        assert_eq!(types(&bad, &good), [EventType::Normal]);
+    }
+}

@@ -1,0 +1,11 @@
+//! Every decision about a Node, as pure functions. Time is an argument; nothing here does I/O.
+
+pub mod addresses;
+pub mod adoption;
+pub mod conditions;
+pub mod desired;
+pub mod entry;
+pub mod heartbeat;
+pub mod record;
+pub mod refusal;
+pub mod write;

@@ -1,0 +1,34 @@
+//! Carries out the plan against the API server: registers the Node, keeps it true and alive.
+
+pub mod events;
+pub mod lease;
+mod pods;
+mod reconciler;
+mod wake;
+pub mod writer;
+
+pub use reconciler::{Goal, Reconciler};
+
+use crate::{
+    cluster::{Client, Failure},
+    model::names::NodeName,
+    service::vitals::Monitor,
+};
+
+/// What the loops that serve one Node share.
+#[derive(Clone)]
+pub struct Context {
+    pub name: NodeName,
+    /// Names this process on the Node and in its Lease.
+    pub holder: String,
+    pub client: Client,
+    pub monitor: Monitor,
+    pub events: events::Recorder,
+}
+
+impl Context {
+    /// Puts a failed request on the board. `action` completes "Cannot ...".
+    fn report(&self, topic: &str, action: &str, failure: &Failure) {
+        self.monitor.board.raise(topic, self.client.explain(self.name.as_str(), action, failure));
+    }
+}

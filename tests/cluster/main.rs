@@ -1,0 +1,23 @@
+//! The built binary against real etcd, kube-apiserver and controllers. Run by tests/bin/suite.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../scenarios/mod.rs"]
+mod scenarios;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod citizen;
+mod host;
+mod names;
+mod outage;
+
+use std::sync::LazyLock;
+
+use support::Kubernetes;
+
+/// The control plane of every test that does not break its own.
+fn cluster() -> &'static Kubernetes {
+    static SHARED: LazyLock<Kubernetes> =
+        LazyLock::new(|| Kubernetes::start().with_controllers(""));
+    &SHARED
+}

@@ -1,0 +1,8 @@
+//! What the agent must do against any server that speaks the Kubernetes API.
+//! The suite that includes this module provides that server, as `crate::cluster()`.
+
+mod connection;
+mod endpoint;
+mod liveness;
+mod refusals;
+mod sync;

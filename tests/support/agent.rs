@@ -1,0 +1,170 @@
+//! The built binary, with a folder of its own, driven as an operator would.
+
+use std::{fs, ops::Deref, path::PathBuf, process::Command};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::{Cluster, Output, Process, SOON, cluster::write_kubeconfig, try_run, wait_for};
+
+pub const HOSTLET: &str = env!("CARGO_BIN_EXE_hostlet");
+
+pub struct Agent {
+    process: Option<Process>,
+    pub name: String,
+    /// Words that come before the binary, to run it as if on another host.
+    pub prefix: Vec<String>,
+    folder: tempfile::TempDir,
+}
+
+impl Deref for Agent {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        self.process.as_ref().expect("the agent is not running")
+    }
+}
+
+impl Agent {
+    /// With nothing configured but its state folder.
+    pub fn bare(name: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let agent = Self { process: None, name: name.into(), prefix: Vec::new(), folder };
+        agent.write("hostlet.toml", "state_dir = 'state'");
+        agent
+    }
+
+    /// With a kubelet's rights in `cluster`. `config` is a drop-in that comes last.
+    pub fn new(cluster: &Cluster, name: &str, config: &str) -> Self {
+        let agent = Self::unjoined(cluster, name, config);
+        agent.write("hostlet.d/10-cluster.toml", "cluster.kubeconfig = '../kubeconfig'");
+        agent.connect(cluster, &cluster.url(), &cluster.authority.issue_for_node(name));
+        agent
+    }
+
+    /// Named, but with no credential.
+    pub fn unjoined(cluster: &Cluster, name: &str, config: &str) -> Self {
+        let agent = Self::bare(name);
+        let listen = cluster.agent_listen;
+        agent.write(
+            "hostlet.d/00-test.toml",
+            &format!("node.name = '{name}'\nendpoint.listen = '{listen}'"),
+        );
+        agent.configure(config);
+        agent
+    }
+
+    /// Started, registered and current.
+    pub fn registered(cluster: &Cluster, name: &str, config: &str) -> Self {
+        let mut agent = Self::new(cluster, name, config);
+        agent.start().wait_until_current();
+        agent
+    }
+
+    /// Points the kubeconfig at `server`. `secret` is a PEM certificate and key, or a token.
+    pub fn connect(&self, cluster: &Cluster, server: &str, secret: &str) {
+        write_kubeconfig(self.folder.path(), server, &cluster.authority, secret);
+    }
+
+    pub fn connect_through(&self, cluster: &Cluster, server: &str) {
+        self.connect(cluster, server, &cluster.authority.issue_for_node(&self.name));
+    }
+
+    pub fn use_admin_credential(&self, cluster: &Cluster) {
+        self.write("secret", &cluster.authority.issue("agent", "system:masters", |_| {}));
+    }
+
+    /// Has the binary run after `script`, in mount and UTS namespaces of its own. Needs root.
+    /// In the script, `fake FILE TEXT` covers a file.
+    pub fn disguise(&mut self, script: &str) {
+        let script = format!(
+            "fake() {{ f=$(mktemp); printf '%b\\n' \"$2\" >$f; mount --bind $f $1; }}\n{script}\nexec \"$@\""
+        );
+        self.prefix =
+            ["unshare", "--mount", "--uts", "bash", "-euc", &script, "-"].map(Into::into).into();
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Replaces a file in one step.
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
+        fs::write(self.file(".draft"), text).unwrap();
+        fs::rename(self.file(".draft"), self.file(name)).unwrap();
+    }
+
+    pub fn configure(&self, config: &str) {
+        self.write("hostlet.d/50-config.toml", config);
+    }
+
+    /// Changes the configuration, and sends SIGHUP.
+    pub fn reconfigure(&self, config: &str) {
+        self.configure(config);
+        self.signal(Signal::SIGHUP);
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut words = self.prefix.iter().map(String::as_str).chain([HOSTLET]);
+        let mut command = Command::new(words.next().unwrap());
+        command
+            .args(words)
+            .args(arguments.split_whitespace())
+            .arg("--config")
+            .arg(self.file("hostlet.toml"));
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Output {
+        try_run(&mut self.command(arguments))
+    }
+
+    pub fn start(&mut self) -> &mut Self {
+        self.start_as("run")
+    }
+
+    pub fn start_as(&mut self, arguments: &str) -> &mut Self {
+        self.kill();
+        self.process = Some(Process::spawn(&mut self.command(arguments), &self.file("log")));
+        self
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        assert_eq!(self.process.as_mut().unwrap().exit(), Some(0));
+    }
+
+    pub fn wipe_state(&self) {
+        fs::remove_dir_all(self.file("state")).unwrap();
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.run("status --json").stdout).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_until_current(&self) -> &Self {
+        self.run(&format!("status --wait {}s", SOON.as_secs())).ok();
+        self
+    }
+
+    /// The cause and remedy of the problem with this reason, once the agent has it.
+    #[track_caller]
+    pub fn wait_for_problem(&self, reason: &str) -> String {
+        wait_for(&format!("the problem {reason}"), SOON, || {
+            let status = self.status();
+            let problem = status["problems"].as_array()?.iter().find(|p| p["reason"] == reason)?;
+            Some(format!("{}. {}", problem["cause"].as_str()?, problem["remedy"].as_str()?))
+        })
+    }
+
+    pub fn port(&self) -> u16 {
+        wait_for("the endpoint", SOON, || self.status()["port"].as_u64()).try_into().unwrap()
+    }
+}

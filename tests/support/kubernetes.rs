@@ -1,0 +1,149 @@
+//! A real control plane: etcd and kube-apiserver, and on request the controllers.
+
+use std::{fs, ops::Deref, process::Command, sync::Mutex};
+
+use serde_json::Value;
+
+use super::{Authority, Cluster, Process, free_port, seconds, wait_for};
+
+/// The address that tests/bin/isolate gave this host.
+pub fn test_ip() -> String {
+    std::env::var("HOSTLET_TEST_IP").expect("this suite must be started by tests/bin/suite")
+}
+
+pub struct Kubernetes {
+    controllers: Vec<Process>,
+    pub api_server: Mutex<Option<Process>>,
+    pub etcd: Process,
+    etcd_url: String,
+    cluster: Cluster,
+}
+
+impl Deref for Kubernetes {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [ResponseComplete]
+rules: [{level: Metadata, userGroups: ['system:nodes']}]
+";
+
+impl Kubernetes {
+    pub fn start() -> Self {
+        let cluster = Cluster::new(free_port(), Authority::generate(), "0");
+        let write = |name, text: &str| fs::write(cluster.file(name), text).unwrap();
+        write("ca.crt", &cluster.authority.certificate);
+        write("ca.key", &cluster.authority.key);
+        write(
+            "server.pem",
+            &cluster.authority.issue_for_server(&["127.0.0.1", "localhost", &test_ip()]),
+        );
+        write("tokens.key", &rcgen::KeyPair::generate().unwrap().serialize_pem());
+        write("audit.yaml", AUDIT_POLICY);
+
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let flags = format!(
+            "--data-dir=etcd --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url} \
+             --listen-peer-urls={peer_url}"
+        );
+        let etcd = component(&cluster, "etcd", &flags);
+        let plane =
+            Self { controllers: Vec::new(), api_server: Mutex::new(None), etcd, etcd_url, cluster };
+        plane.start_api_server();
+        plane
+    }
+
+    /// Adds kube-controller-manager, with `flags`, and kube-scheduler.
+    pub fn with_controllers(mut self, flags: &str) -> Self {
+        let common = "--kubeconfig=admin/kubeconfig --leader-elect=false --secure-port=0";
+        let manager = format!(
+            "{common} --controllers=*,bootstrapsigner,tokencleaner --root-ca-file=ca.crt \
+             --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key \
+             --service-account-private-key-file=tokens.key --flex-volume-plugin-dir=flex {flags}"
+        );
+        self.controllers = vec![
+            component(&self, "kube-controller-manager", &manager),
+            component(&self, "kube-scheduler", common),
+        ];
+        let account =
+            || self.admin.try_get("/api/v1/namespaces/default/serviceaccounts/default").ok();
+        wait_for("the controllers", seconds(120), account);
+        self
+    }
+
+    /// Returns when it is ready.
+    pub fn start_api_server(&self) {
+        let flags = format!(
+            "--secure-port={} --advertise-address={} --etcd-servers={} \
+             --tls-cert-file=server.pem --tls-private-key-file=server.pem --client-ca-file=ca.crt \
+             --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+             --enable-bootstrap-token-auth --service-cluster-ip-range=198.19.0.0/24 \
+             --kubelet-client-certificate=admin/secret --kubelet-client-key=admin/secret \
+             --service-account-issuer=https://kubernetes.default.svc \
+             --service-account-key-file=tokens.key --service-account-signing-key-file=tokens.key \
+             --audit-policy-file=audit.yaml --audit-log-path=audit.log",
+            self.port,
+            test_ip(),
+            self.etcd_url
+        );
+        let process = component(self, "kube-apiserver", &flags);
+        let ready = || {
+            super::RUNTIME
+                .block_on(self.admin.client.request(hyper::Method::GET, "/readyz", vec![]))
+                .ok()
+        };
+        wait_for("the API server", seconds(180), ready);
+        *self.api_server.lock().unwrap() = Some(process);
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    /// The audit record of each request that a Node's credential has made.
+    pub fn audit(&self, node: &str) -> Vec<Value> {
+        let user = format!("\"username\":\"system:node:{node}");
+        let user = if node.ends_with('-') { user } else { user + "\"" };
+        let log = fs::read_to_string(self.file("audit.log")).unwrap();
+        let received =
+            log.lines().filter(|line| line.contains(&user) && line.contains("RequestReceived"));
+        received.filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Those requests, each as `verb resource[/subresource]`.
+    pub fn requests(&self, node: &str) -> Vec<String> {
+        let summary = |record: &Value| {
+            let object = &record["objectRef"];
+            let resource = object["resource"].as_str().or(record["requestURI"].as_str()).unwrap();
+            let subresource = object["subresource"].as_str().map(|name| format!("/{name}"));
+            format!(
+                "{} {resource}{}",
+                record["verb"].as_str().unwrap(),
+                subresource.unwrap_or_default()
+            )
+        };
+        self.audit(node).iter().map(summary).collect()
+    }
+
+    /// The token of a new service account that may `get` these subresources of Nodes.
+    pub fn reader_token(&self, name: &str, subresources: &str) -> String {
+        self.kubectl(&format!("create serviceaccount {name}"));
+        self.kubectl(&format!("create clusterrole {name} --verb=get --resource={subresources}"));
+        self.kubectl(&format!(
+            "create clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
+        ));
+        self.kubectl(&format!("create token {name}")).trim().to_owned()
+    }
+}
+
+fn component(cluster: &Cluster, program: &str, flags: &str) -> Process {
+    let mut command = Command::new(program);
+    command.args(flags.split_whitespace()).current_dir(cluster.folder.path());
+    Process::spawn(&mut command, &cluster.file(&format!("{program}.log")))
+}
