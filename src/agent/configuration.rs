@@ -55,7 +55,7 @@ impl Configuration {
         if outcome.is_ok() && (asked || changed) {
             info!("Reloaded {}.", self.location.file.display());
         }
-        monitor.board.check("configuration", outcome.clone());
+
         outcome
     }
 

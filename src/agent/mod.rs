@@ -157,6 +157,10 @@ impl Agent {
                     self.configuration.read_again(depth == Depth::Reload, &self.monitor).await;
             }
             self.refresh(depth).await;
+            // Only now, so that HostletSynced cannot turn True ahead of what it speaks for.
+            if depth > Depth::Glance {
+                self.monitor.board.check("configuration", outcome.clone());
+            }
             if let Some(asker) = asker {
                 let _ = asker.send(outcome);
             }

@@ -17,7 +17,7 @@ fn exit_codes_tell_bad_usage_from_bad_configuration() {
     assert_eq!(agent("").run("frobnicate").code, Some(2));
     assert_eq!(agent("").run("status").code, Some(1));
     assert_eq!(agent("cluster.kubeconfig = 'absent'").run("check").code, Some(78));
-    let missing = try_run(Command::new(HOSTLET).args(["check", "--config", "/no/such.toml"]));
+    let missing = try_run(Command::new(binary()).args(["check", "--config", "/no/such.toml"]));
     assert_eq!(missing.code, Some(78));
     for command in ["check", "render", "run"] {
         let output = agent("\n[node]\nresnyc = '5s'").run(command);
@@ -79,6 +79,6 @@ fn with_no_cluster_the_agent_waits_and_opens_no_port() {
 #[test]
 fn completions_name_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
-        assert_has(try_run(Command::new(HOSTLET).args(["completions", shell])).ok(), "render");
+        assert_has(try_run(Command::new(binary()).args(["completions", shell])).ok(), "render");
     }
 }

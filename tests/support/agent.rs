@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::{Cluster, Output, Process, SOON, cluster::write_kubeconfig, try_run, wait_for};
 
-pub const HOSTLET: &str = env!("CARGO_BIN_EXE_hostlet");
+/// The binary under test: this build's, unless the release script names another.
+pub fn binary() -> String {
+    std::env::var("HOSTLET_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_hostlet").into())
+}
 
 pub struct Agent {
     process: Option<Process>,
@@ -107,7 +110,7 @@ impl Agent {
 
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut words = self.prefix.iter().map(String::as_str).chain([HOSTLET]);
+        let mut words = self.prefix.iter().cloned().chain([binary()]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)

@@ -44,7 +44,9 @@ impl Kubernetes {
             "server.pem",
             &cluster.authority.issue_for_server(&["127.0.0.1", "localhost", &test_ip()]),
         );
-        write("tokens.key", &rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let token_key = rcgen::KeyPair::generate().unwrap();
+        write("tokens.key", &token_key.serialize_pem());
+        write("tokens.pub", &token_key.public_key_pem());
         write("audit.yaml", AUDIT_POLICY);
 
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
@@ -86,14 +88,15 @@ impl Kubernetes {
              --enable-bootstrap-token-auth --service-cluster-ip-range=198.19.0.0/24 \
              --kubelet-client-certificate=admin/secret --kubelet-client-key=admin/secret \
              --service-account-issuer=https://kubernetes.default.svc \
-             --service-account-key-file=tokens.key --service-account-signing-key-file=tokens.key \
+             --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key \
              --audit-policy-file=audit.yaml --audit-log-path=audit.log",
             self.port,
             test_ip(),
             self.etcd_url
         );
-        let process = component(self, "kube-apiserver", &flags);
+        let mut process = component(self, "kube-apiserver", &flags);
         let ready = || {
+            assert!(process.is_running());
             super::RUNTIME
                 .block_on(self.admin.client.request(hyper::Method::GET, "/readyz", vec![]))
                 .ok()

@@ -18,9 +18,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use agent::{Agent, HOSTLET};
+pub use agent::{Agent, binary};
 pub use api::{Answer, Api, Node, Watch};
-pub use cluster::{Authority, Cluster};
+pub use cluster::{Authority, Cluster, write_kubeconfig};
 pub use kubelet::Kubelet;
 pub use kubernetes::{Kubernetes, test_ip};
 pub use network::Network;

@@ -1,0 +1,20 @@
+//! The .deb and the .rpm under real systemd, beside a real control plane. Run by tests/bin/suite.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod contents;
+mod lifecycle;
+mod machine;
+mod sandbox;
+
+use std::sync::LazyLock;
+
+use support::Kubernetes;
+
+fn cluster() -> &'static Kubernetes {
+    static SHARED: LazyLock<Kubernetes> =
+        LazyLock::new(|| Kubernetes::start().with_controllers(""));
+    &SHARED
+}
