@@ -14,7 +14,9 @@ pub mod host;
 pub mod pki;
 
 pub mod cluster;
+
 pub mod https;
+pub mod identity;
 
 pub mod endpoint;
 pub mod sync;

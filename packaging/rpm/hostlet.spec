@@ -61,6 +61,7 @@ fi
 /usr/share/bash-completion/completions/hostlet
 /usr/share/fish/vendor_completions.d/hostlet.fish
 /usr/share/zsh/site-functions/_hostlet
+/usr/share/hostlet
 /usr/share/lintian/overrides/hostlet
 %doc /usr/share/doc/hostlet
 %doc /usr/share/man/man*/*

@@ -10,31 +10,36 @@ use crate::{
         paths,
     },
     config::Settings,
+    identity::store,
     model::{meta::Partial, names::NodeName, problem::Problem},
     service::{blocking::Worker, board::Board, state::StateDir},
 };
 
-const TOPIC: &str = "credential";
-/// In the state folder.
-const STORED: &str = "kubeconfig";
+pub(super) const TOPIC: &str = "credential";
 
 pub enum Update {
     Keep,
+    /// `hostlet leave` was run.
+    Leave,
     Use(Box<Credential>),
 }
 
-type Loaded = (Sources, Result<Credential, Problem>);
+enum Found {
+    Left,
+    Unchanged,
+    Changed(Sources, Box<Result<Credential, Problem>>),
+}
 
 #[derive(Default)]
 pub struct CredentialFiles {
     sources: Sources,
     /// Read from the files, and not yet shown to work.
     candidate: Option<Box<Credential>>,
-    worker: Worker<Option<Loaded>>,
+    worker: Worker<Found>,
 }
 
 pub fn path(settings: &Settings, state: &StateDir) -> PathBuf {
-    settings.kubeconfig.clone().unwrap_or_else(|| state.file(STORED))
+    settings.kubeconfig.clone().unwrap_or_else(|| store::path(state))
 }
 
 pub fn load(
@@ -45,13 +50,31 @@ pub fn load(
     let path = path(settings, state);
     let loaded = kubeconfig::load(&path, sources);
     if settings.kubeconfig.is_none() && path.try_exists().is_ok_and(|exists| !exists) {
-        let remedy = "Set cluster.kubeconfig in the configuration, and reload.";
+        if let Some(invitation) = &settings.join {
+            let cause = format!("This host has not joined {} yet", invitation.server);
+            return Err(Problem::passing("Joining", cause, "hostlet keeps trying."));
+        }
+        let remedy =
+            "Run `sudo hostlet join`, or set cluster.kubeconfig in the configuration and reload.";
         return Err(Problem::blocking("NotConfigured", "No cluster is configured", remedy));
     }
     loaded
 }
 
+pub fn left() -> Problem {
+    Problem::blocking(
+        "Left",
+        "This host has left its cluster",
+        "To register again, run: sudo hostlet join",
+    )
+}
+
 impl CredentialFiles {
+    /// Has the next poll read the files, whose meaning a new configuration may have changed.
+    pub fn forget(&mut self) {
+        self.sources = Sources::default();
+    }
+
     pub async fn poll(
         &mut self,
         settings: &std::sync::Arc<Settings>,
@@ -62,17 +85,29 @@ impl CredentialFiles {
     ) -> Update {
         let (settings, state, known) = (settings.clone(), state.clone(), self.sources.clone());
         let read_if_changed = move || {
+            if store::has_left(&state) {
+                return Found::Left;
+            }
+            if known.are_current(&path(&settings, &state)) {
+                return Found::Unchanged;
+            }
             let mut sources = Sources::default();
-            let changed = !known.are_current(&path(&settings, &state));
-            changed.then(|| load(&settings, &state, &mut sources)).map(|loaded| (sources, loaded))
+            let loaded = load(&settings, &state, &mut sources);
+            Found::Changed(sources, Box::new(loaded))
         };
-        if let Some((sources, loaded)) =
-            self.worker.run(READ_LIMIT, read_if_changed).await.flatten()
-        {
-            self.sources = sources;
-            let is_new =
-                |new: &Credential| current.is_none_or(|client| *client.credential() != *new);
-            self.candidate = board.check(TOPIC, loaded).filter(is_new).map(Box::new);
+        match self.worker.run(READ_LIMIT, read_if_changed).await {
+            Some(Found::Left) => {
+                (self.sources, self.candidate) = Default::default();
+                board.raise(TOPIC, left());
+                return Update::Leave;
+            }
+            Some(Found::Changed(sources, loaded)) => {
+                self.sources = sources;
+                let is_new =
+                    |new: &Credential| current.is_none_or(|client| *client.credential() != *new);
+                self.candidate = board.check(TOPIC, *loaded).filter(is_new).map(Box::new);
+            }
+            Some(Found::Unchanged) | None => {}
         }
         let Some(candidate) = self.candidate.take() else { return Update::Keep };
         match trial(&candidate, current, name).await {

@@ -1,8 +1,11 @@
 //! The agent: gathers configuration, credential and facts, and hands them to the loops that act.
 
+mod certificate;
 mod configuration;
 pub mod control;
 pub mod credential;
+mod enrolment;
+mod errand;
 pub mod memory;
 pub mod report;
 mod serving;
@@ -13,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, sleep_until},
 };
 use tracing::info;
@@ -22,12 +25,15 @@ pub use self::configuration::Configuration;
 use self::{
     control::{Control, Reload},
     credential::{CredentialFiles, Update},
+    enrolment::Need,
+    errand::Errand,
     memory::Memory,
     report::About,
     session::Session,
     survey::Survey,
 };
 use crate::{
+    cluster::Credential,
     model::{VERSION, names::NodeName, problem::Problem},
     service::{
         blocking::Worker,
@@ -46,11 +52,16 @@ const EAGER_CREDENTIAL_POLL: Duration = Duration::from_secs(1);
 /// How long a read of the host or of a file may block before the agent goes on without it.
 const READ_LIMIT: Duration = Duration::from_secs(5);
 
+const CONFIGURATION: &str = "configuration";
+
 struct Agent {
     name: NodeName,
     state: StateDir,
     configuration: Configuration,
     credential: CredentialFiles,
+    enrolment: Errand<Need>,
+    /// Rung when an errand has stored a certificate.
+    stored: Arc<Notify>,
     survey: Survey,
     memory: Option<Memory>,
     memory_worker: Worker<Result<(), Problem>>,
@@ -99,7 +110,10 @@ pub async fn run(
     let _watchdog = Task::spawn(monitor.watchdog.clone().feed());
     let _status_line = Task::spawn(report::keep_status_line(monitor.clone(), about.subscribe()));
     let wakers = Wakers { hangup, reloads, vitals: monitor.vitals.subscribe() };
+    let stored = Arc::default();
     let mut agent = Agent {
+        enrolment: Errand::new("enrolment", &monitor.board, &stored),
+        stored,
         memory: Memory::load(&state),
         memory_worker: Worker::default(),
         credential: CredentialFiles::default(),
@@ -148,6 +162,7 @@ impl Agent {
                     (if due == self.resync_at { Depth::Resync } else { Depth::Glance }, None)
                 }
                 () = registration_changed => (Depth::Glance, None),
+                () = self.stored.notified() => (Depth::Resync, None),
                 _ = wakers.hangup.recv() => (Depth::Reload, None),
                 Some(asker) = wakers.reloads.recv() => (Depth::Reload, Some(asker)),
             };
@@ -159,7 +174,7 @@ impl Agent {
             self.refresh(depth).await;
             // Only now, so that HostletSynced cannot turn True ahead of what it speaks for.
             if depth > Depth::Glance {
-                self.monitor.board.check("configuration", outcome.clone());
+                self.monitor.board.check(CONFIGURATION, outcome.clone());
             }
             if let Some(asker) = asker {
                 let _ = asker.send(outcome);
@@ -170,6 +185,9 @@ impl Agent {
     async fn refresh(&mut self, depth: Depth) {
         self.control.restore();
         self.reloads += u64::from(depth == Depth::Reload);
+        if depth == Depth::Reload {
+            self.credential.forget();
+        }
         let new_credential = self.follow_credential().await;
         let settings = self.configuration.settings.clone();
         if depth > Depth::Glance {
@@ -181,11 +199,12 @@ impl Agent {
             let server = session.client.credential().server.clone();
             self.survey.read_again(server, &settings, &self.monitor.board).await;
         }
-        let port = session.serve(&settings, &self.survey, resync).await;
+        let endpoint = session.serve(&settings, &self.survey, resync).await;
         let last_boot_id = self.memory.as_ref().map(|memory| memory.boot_id.clone());
-        let goal = self.survey.goal(&self.name, &settings, port, last_boot_id, self.reloads);
+        let goal = self.survey.goal(&self.name, &settings, endpoint, last_boot_id, self.reloads);
         session.pursue(Arc::new(goal), resync);
-        let about = self.about.borrow().updated(&session.client.credential(), &self.survey, port);
+        let about =
+            self.about.borrow().updated(&session.client.credential(), &self.survey, endpoint.port);
         self.about.send_if_modified(|old| std::mem::replace(old, about.clone()) != about);
     }
 
@@ -193,23 +212,52 @@ impl Agent {
     async fn follow_credential(&mut self) -> bool {
         let client = self.session.as_ref().map(|session| &session.client);
         let (settings, board) = (&self.configuration.settings, &self.monitor.board);
-        let Update::Use(credential) =
-            self.credential.poll(settings, &self.state, &self.name, client, board).await
-        else {
-            return false;
-        };
-        if client.is_none_or(|client| client.credential().server != credential.server) {
+        let update = self.credential.poll(settings, &self.state, &self.name, client, board).await;
+        let is_new = matches!(update, Update::Use(_));
+        match update {
+            Update::Leave => {
+                self.enrolment.pursue(None, |_, _| async { Ok(()) });
+                self.end_session().await;
+                return false;
+            }
+            Update::Use(credential) => self.use_credential(*credential).await,
+            Update::Keep => {}
+        }
+        let client = self.session.as_ref().map(|session| &session.client);
+        enrolment::keep(
+            &mut self.enrolment,
+            &self.configuration.settings,
+            &self.name,
+            &self.state,
+            client,
+        );
+        is_new
+    }
+
+    async fn use_credential(&mut self, credential: Credential) {
+        let client = self.session.as_ref().map(|session| session.client.clone());
+        let same_server = client.filter(|client| client.credential().server == credential.server);
+        if same_server.is_none() {
+            self.end_session().await;
             info!("The API server is {}.", credential.server);
         }
         info!("Authenticating as {credential}.");
-        match client {
-            Some(client) => client.replace_credential(*credential),
+        match same_server {
+            Some(client) => client.replace_credential(credential),
             None => {
+                let (name, monitor) = (self.name.clone(), self.monitor.clone());
                 self.session =
-                    Some(Session::new(self.name.clone(), *credential, self.monitor.clone()))
+                    Some(Session::new(name, credential, monitor, &self.state, &self.stored));
             }
         }
-        true
+    }
+
+    async fn end_session(&mut self) {
+        if let Some(session) = self.session.take() {
+            session.end().await;
+            self.monitor.board.retain(&[credential::TOPIC, CONFIGURATION]);
+            self.about.send_replace(About::new(&self.name, self.configuration.settings.node.mode));
+        }
     }
 
     /// Stores what the next start needs to recognise this Node as its own.

@@ -2,102 +2,120 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use jiff::Timestamp;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::{READ_LIMIT, survey::Survey};
+use super::{READ_LIMIT, certificate::Certificates, survey::Survey};
 use crate::{
     cluster::kubeconfig::Sources,
     config::{EndpointSettings, Listen, Settings},
     endpoint::{self, Endpoint, View},
     https,
     model::problem::Problem,
-    pki::{Identity, PkiError, Roots, issue, tls},
-    plan::adoption::KUBELET_NODE,
+    pki::{Roots, tls},
+    plan::{adoption::KUBELET_NODE, desired::Advertised},
     service::{blocking::Worker, task::Task},
     sync::Context,
 };
 
-#[derive(Default)]
+const TOPIC: &str = "endpoint";
+
 pub struct Serving {
     open: Option<Open>,
-    identity: Option<Identity>,
+    certificates: Certificates,
     client_roots: Option<Roots>,
     reader: Worker<Result<Roots, Problem>>,
 }
 
 struct Open {
     listen: Listen,
-    port: u16,
+    advertised: Advertised,
     tls: watch::Sender<Arc<ServerConfig>>,
     view: watch::Sender<Arc<View>>,
     task: Task,
 }
 
 impl Serving {
-    /// Returns the port that is really bound, or 0.
+    pub fn new(certificates: Certificates) -> Self {
+        Self { open: None, certificates, client_roots: None, reader: Worker::default() }
+    }
+
+    /// Returns what is really bound and served.
     pub async fn refresh(
         &mut self,
         context: &Context,
-        settings: &Settings,
+        settings: &Arc<Settings>,
         survey: &Survey,
         resync: bool,
-    ) -> u16 {
+    ) -> Advertised {
         let board = &context.monitor.board;
         // The kubelet of this host needs the port more, even if it happens to be down just now.
         let kubelet = board.problems().iter().any(|problem| problem.reason == KUBELET_NODE);
         match settings.endpoint.as_ref().filter(|_| !kubelet) {
             Some(_) if self.open.is_some() && !resync => {}
-            Some(settings) => {
-                board.set("endpoint", self.open(context, settings, survey).await.err())
+            Some(endpoint) => {
+                let problem = self.open(context, settings, endpoint, survey).await.err();
+                board.set(
+                    TOPIC,
+                    problem.map(|p| Problem::unapplied("NoEndpoint", p.cause, p.remedy)),
+                );
             }
             None => {
-                self.open = None;
-                board.clear("endpoint");
+                self.close().await;
+                self.certificates.release(context);
+                board.clear(TOPIC);
             }
         }
-        self.open.as_ref().map_or(0, |open| open.port)
+        self.open.as_ref().map(|open| open.advertised).unwrap_or_default()
+    }
+
+    /// Returns once the port is free.
+    pub async fn close(&mut self) {
+        if let Some(open) = self.open.take() {
+            open.task.cancel().await;
+        }
     }
 
     async fn open(
         &mut self,
         context: &Context,
-        settings: &EndpointSettings,
+        settings: &Arc<Settings>,
+        endpoint: &EndpointSettings,
         survey: &Survey,
     ) -> Result<(), Problem> {
-        let client_roots = self.client_roots(context, settings.client_ca.clone()).await?;
-        let view = Arc::new(View { client_roots });
+        let client_roots = self.client_roots(context, endpoint.client_ca.clone()).await?;
+        let view = Arc::new(View { client_roots, settings: settings.clone() });
         let addresses = survey.addresses().iter().map(ToString::to_string);
         let names: Vec<String> = [context.name.to_string()].into_iter().chain(addresses).collect();
-        let tls =
-            self.certificate(&names).and_then(|identity| tls::server(identity, &[tls::HTTP1]));
-        let tls = tls.map_err(|error| {
-            Problem::unapplied("NoEndpoint", error.to_string(), "Check node.name.")
-        })?;
+        let identity = self.certificates.best(context, &endpoint.certificate, &names).await?;
+        let (tls, key) =
+            (tls::server(&identity, &[tls::HTTP1])?, Some(identity.certificate.key_hash()));
+        context
+            .monitor
+            .vitals
+            .send_modify(|vitals| vitals.serving_expiry = Some(identity.certificate.not_after));
 
-        if let Some(open) = self.open.as_ref().filter(|open| open.listen == settings.listen) {
+        if let Some(open) = self.open.as_mut().filter(|open| open.listen == endpoint.listen) {
             open.tls.send_replace(tls);
             open.view.send_replace(view);
+            open.advertised.key = key;
             return Ok(());
         }
-        if let Some(old) = self.open.take() {
-            old.task.cancel().await;
-        }
-        let listen = settings.listen;
+        self.close().await;
+        let listen = endpoint.listen;
         let bound =
             https::bind(listen).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
         let (port, listener) = bound.map_err(|error| {
             let remedy = "Set endpoint.listen to a free port, or endpoint.enabled to false.";
-            Problem::unapplied("NoEndpoint", format!("Cannot listen on {listen}: {error}"), remedy)
+            Problem::blocking("", format!("Cannot listen on {listen}: {error}"), remedy)
         })?;
         let (tls, view) = (watch::Sender::new(tls), watch::Sender::new(view));
         let Context { name, client, monitor, .. } = context.clone();
-        let endpoint = Arc::new(Endpoint::new(name, client, view.subscribe(), monitor));
+        let endpoint = Arc::new(Endpoint::new(name, client, port, view.subscribe(), monitor));
         let task = Task::spawn(https::serve(listener, tls.subscribe(), endpoint::LIMITS, endpoint));
         info!("Serving HTTPS on {}.", Listen { port, ..listen });
-        self.open = Some(Open { listen, port, tls, view, task });
+        self.open = Some(Open { listen, advertised: Advertised { port, key }, tls, view, task });
         Ok(())
     }
 
@@ -108,48 +126,13 @@ impl Serving {
         file: Option<PathBuf>,
     ) -> Result<Roots, Problem> {
         let Some(file) = file else { return Ok(context.client.credential().roots.clone()) };
-        let read = move || {
-            let pem = Sources::default().read(&file)?;
-            Roots::from_pem(&pem).map_err(|error| {
-                Problem::blocking(
-                    "",
-                    format!("{}: {error}", file.display()),
-                    "Correct endpoint.client_ca.",
-                )
-            })
-        };
-        if let Some(read) = self.reader.run(READ_LIMIT, read).await {
-            let read = read
-                .map_err(|problem| Problem::unapplied("NoEndpoint", problem.cause, problem.remedy));
+        if let Some(read) =
+            self.reader.run(READ_LIMIT, move || Sources::default().roots(&file)).await
+        {
             self.client_roots = Some(read?);
         }
-        let hangs = || {
-            Problem::unapplied(
-                "NoEndpoint",
-                "Reading endpoint.client_ca hangs",
-                "Check its file system.",
-            )
-        };
+        let hangs =
+            || Problem::blocking("", "Reading endpoint.client_ca hangs", "Check its file system.");
         self.client_roots.clone().ok_or_else(hangs)
-    }
-
-    /// The self-signed certificate lives only in memory, and is made again whenever it does not fit.
-    fn certificate(&mut self, names: &[String]) -> Result<&Identity, PkiError> {
-        let now = Timestamp::now();
-        let lasts = |identity: &Identity| {
-            let next_month = now.checked_add(issue::YEAR / 12).unwrap_or(now);
-            let certificate = &identity.certificate;
-            certificate.covers(names)
-                && certificate.is_valid_at(now)
-                && certificate.is_valid_at(next_month)
-        };
-        let identity = match self.identity.take().filter(lasts) {
-            Some(identity) => identity,
-            None => {
-                let pem = issue::self_signed(names, now)?;
-                Identity::from_pem(pem.as_bytes(), pem.as_bytes())?
-            }
-        };
-        Ok(self.identity.insert(identity))
     }
 }

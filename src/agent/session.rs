@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{Notify, oneshot, watch},
     task::JoinHandle,
 };
 
-use super::{serving::Serving, survey::Survey};
+use super::{certificate::Certificates, serving::Serving, survey::Survey};
 use crate::{
     cluster::{Client, Credential},
     config::Settings,
     model::{names::NodeName, text::one_line},
-    service::{task::Task, vitals::Monitor},
+    plan::desired::Advertised,
+    service::{state::StateDir, task::Task, vitals::Monitor},
     sync::{Context, Goal, Reconciler, events::Recorder},
 };
 
@@ -33,17 +34,29 @@ struct Syncing {
 }
 
 impl Session {
-    pub fn new(name: NodeName, credential: Credential, monitor: Monitor) -> Self {
+    pub fn new(
+        name: NodeName,
+        credential: Credential,
+        monitor: Monitor,
+        state: &StateDir,
+        stored: &Arc<Notify>,
+    ) -> Self {
         let (client, events) = (Client::new(credential), Recorder::default());
         let host = one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
         let holder = format!("{host}/{:016x}", fastrand::u64(..));
         let _events = Task::spawn(events.clone().send(client.clone(), name.to_string()));
         let context = Context { name, holder, client: client.clone(), monitor, events };
-        Self { client, context, serving: Serving::default(), syncing: None, _events }
+        let serving = Serving::new(Certificates::new(&context, state, stored));
+        Self { client, context, serving, syncing: None, _events }
     }
 
-    /// Opens, moves or closes the endpoint as needed. Returns its port, or 0.
-    pub async fn serve(&mut self, settings: &Settings, survey: &Survey, resync: bool) -> u16 {
+    /// Opens, moves or closes the endpoint as needed.
+    pub async fn serve(
+        &mut self,
+        settings: &Arc<Settings>,
+        survey: &Survey,
+        resync: bool,
+    ) -> Advertised {
         self.serving.refresh(&self.context, settings, survey, resync).await
     }
 
@@ -66,7 +79,8 @@ impl Session {
     }
 
     /// Returns once the Node says that the agent has stopped, or that has timed out.
-    pub async fn end(self) {
+    pub async fn end(mut self) {
+        self.serving.close().await;
         if let Some(Syncing { stop, task, goal: _goal }) = self.syncing {
             drop(stop);
             let _ = task.await;

@@ -13,7 +13,7 @@ use crate::{
     plan::{
         addresses::{self, Choice},
         conditions::Pressure,
-        desired::{Desired, Host},
+        desired::{Advertised, Desired, Host},
     },
     service::{blocking::Worker, board::Board},
     sync::Goal,
@@ -87,7 +87,7 @@ impl Survey {
         self.choice.iter().flatten().next().map_or(&[], |choice| &choice.addresses)
     }
 
-    pub fn desired(&self, name: &NodeName, settings: &Settings, port: u16) -> Desired {
+    pub fn desired(&self, name: &NodeName, settings: &Settings, endpoint: Advertised) -> Desired {
         let mut desired = Desired::declared(name.clone(), &settings.declared);
         if settings.node.mode == Mode::Owner {
             let addresses = self.choice.as_ref().map(|_| self.addresses());
@@ -95,7 +95,7 @@ impl Survey {
                 facts: &self.facts,
                 addresses,
                 pressure: self.pressure,
-                port,
+                endpoint,
             });
         }
         desired
@@ -105,13 +105,13 @@ impl Survey {
         &self,
         name: &NodeName,
         settings: &Settings,
-        port: u16,
+        endpoint: Advertised,
         last_boot_id: Option<String>,
         reloads: u64,
     ) -> Goal {
         let present = self.facts.network.iter().flat_map(|network| &network.addresses);
         Goal {
-            desired: self.desired(name, settings, port),
+            desired: self.desired(name, settings, endpoint),
             mode: settings.node.mode,
             recreate: settings.node.recreate,
             system: self.facts.system.clone(),

@@ -2,6 +2,9 @@
 
 mod check;
 mod completions;
+mod doctor;
+mod join;
+mod leave;
 mod options;
 mod reload;
 mod render;
@@ -51,6 +54,12 @@ enum Command {
     Status(status::Arguments),
     /// Have the running agent apply its configuration, and say whether it could
     Reload,
+    /// Get this host a credential. The arguments of `kubeadm join` work as they are
+    Join(join::Arguments),
+    /// Stop registering until the next join, and remove what hostlet put in the cluster
+    Leave,
+    /// Find what stops or endangers registration, and print each fix
+    Doctor(doctor::Arguments),
     /// Print completions for a shell
     Completions(completions::Arguments),
 }
@@ -58,6 +67,7 @@ enum Command {
 #[derive(Debug)]
 enum Failed {
     Configuration(Problem),
+    Usage(Problem),
     Otherwise(Problem),
     /// The command has printed all there is to say.
     Quietly,
@@ -85,12 +95,16 @@ pub fn main() -> ExitCode {
         Command::Render(arguments) => render::run(&options, &arguments),
         Command::Status(arguments) => status::run(&options, &arguments),
         Command::Reload => reload::run(&options),
+        Command::Join(arguments) => join::run(&options, &arguments),
+        Command::Leave => leave::run(&options),
+        Command::Doctor(arguments) => doctor::run(&options, &arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };
     let (code, problem) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failed::Quietly) => return ExitCode::FAILURE,
         Err(Failed::Configuration(problem)) => (BAD_CONFIGURATION, problem),
+        Err(Failed::Usage(problem)) => (2, problem),
         Err(Failed::Otherwise(problem)) => (1, problem),
     };
     if logging::stderr_is_journal() {
@@ -111,6 +125,11 @@ fn print(text: impl AsRef<[u8]>) -> Outcome {
         }
         _ => Ok(()),
     }
+}
+
+/// Tells the operator how a command is getting on.
+fn say(line: &str) {
+    let _ = print(format!("{line}\n"));
 }
 
 /// Runs `work` on one thread, and does not wait for a blocked read when it is done.

@@ -9,7 +9,7 @@ use crate::{
     agent::{credential, survey::Survey},
     cluster::kubeconfig::Sources,
     model::{declared::Mode, facts::Facts, node::Node, problem::Problem},
-    plan::{conditions, entry::Entry, record::Source, write},
+    plan::{conditions, desired::Advertised, entry::Entry, record::Source, write},
 };
 
 #[derive(Debug, Args)]
@@ -36,7 +36,7 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
     let credential = credential::load(settings, &state, &mut Sources::default()).ok();
     let survey = Survey::once(credential.as_ref().map(|credential| &credential.server), settings);
     let port = settings.endpoint.as_ref().map_or(0, |endpoint| endpoint.listen.port);
-    let mut desired = survey.desired(&name, settings, port);
+    let mut desired = survey.desired(&name, settings, Advertised { port, key: None });
     desired.add(
         &Source::Hostlet,
         [conditions::running(), conditions::synced(&[])].map(Entry::Condition),

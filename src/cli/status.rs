@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
-    let report = wait_until_current(options, arguments.wait.unwrap_or_default())?;
+    let report = wait_until(options, arguments.wait.unwrap_or_default(), |report| report.current)?;
     print(if arguments.json {
         format!("{:#}\n", serde_json::json!(report))
     } else {
@@ -32,12 +32,16 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
     if report.current { Ok(()) } else { Err(Failed::Quietly) }
 }
 
-/// The first report that is current, or the last one when `limit` has passed.
-pub fn wait_until_current(options: &Options, limit: Duration) -> Outcome<Report> {
+/// The first report that `holds`, or the last one when `limit` has passed.
+pub fn wait_until(
+    options: &Options,
+    limit: Duration,
+    holds: fn(&Report) -> bool,
+) -> Outcome<Report> {
     let started = Instant::now();
     loop {
         let report = options.ask_agent(control::status);
-        if report.as_ref().is_ok_and(|report| report.current) || started.elapsed() >= limit {
+        if report.as_ref().is_ok_and(holds) || started.elapsed() >= limit {
             return report;
         }
         std::thread::sleep(POLL);

@@ -69,6 +69,12 @@ impl Credential {
         Ok(Self { tls: tls::client(&roots, identity.as_ref())?, server, roots, identity, token })
     }
 
+    /// Trusts whoever answers, and sends nothing secret. What it reads must be verified otherwise.
+    pub fn trusting_anyone(server: Server) -> Result<Self, PkiError> {
+        let tls = tls::client_judging_by(None, |_| true)?;
+        Ok(Self { server, roots: Roots::default(), identity: None, token: None, tls })
+    }
+
     /// Says why `failure` kept us from acting for `node`. `action` completes "Cannot ...".
     pub fn explain(&self, node: &str, action: &str, failure: &Failure, now: Timestamp) -> Problem {
         let server = &self.server;
@@ -113,7 +119,9 @@ impl Credential {
         match self.identity.as_ref().map(|identity| &identity.certificate) {
             Some(certificate) if certificate.not_after < now => {
                 let cause = format!("The client certificate expired at {}", certificate.not_after);
-                Problem::blocking("CertificateExpired", cause, REPLACE)
+                let remedy = "An expired certificate cannot renew itself. Run `hostlet join` with a new \
+                              token, or replace the credential; hostlet picks it up with no restart.";
+                Problem::blocking("CertificateExpired", cause, remedy)
             }
             Some(certificate) if now < certificate.not_before => {
                 let cause = format!("The client certificate starts at {}", certificate.not_before);

@@ -89,6 +89,17 @@ impl Sources {
             File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         read.map(|_| bytes).map_err(|error| unreadable(path, &error))
     }
+
+    /// Reads a file of certificate authorities.
+    pub fn roots(&mut self, path: &Path) -> Result<Roots, Problem> {
+        Roots::from_pem(&self.read(path)?).map_err(|error| {
+            Problem::blocking(
+                "BadCertificate",
+                format!("{}: {error}", path.display()),
+                "Write it again, whole, in PEM.",
+            )
+        })
+    }
 }
 
 /// Reads the current context of the kubeconfig at `path`, noting each file in `sources`.
@@ -101,6 +112,30 @@ pub fn load(path: &Path, sources: &mut Sources) -> Result<Credential, Problem> {
         reader.cluster(reader.pick("cluster", file.clusters, context.cluster)?)?;
     let (identity, token) = reader.user(reader.pick("user", file.users, context.user)?)?;
     Credential::new(server, roots, identity, token).map_err(|error| reader.damaged("TLS", error))
+}
+
+/// The certificate authority of a kubeconfig that has one cluster, as `cluster-info` does.
+pub fn authority(text: &str) -> Option<Roots> {
+    let file: Kubeconfig = serde_saphyr::from_str(text).ok()?;
+    let data = file.clusters?.pop()?.value.certificate_authority_data?;
+    Roots::from_pem(&BASE64_STANDARD.decode(data).ok()?).ok()
+}
+
+/// A kubeconfig that needs no other file. `user` is a PEM certificate and its key.
+pub fn write(server: &Server, roots: &Roots, user: Option<(&str, &str)>) -> String {
+    let (server, authority) =
+        (serde_json::json!(server.to_string()), BASE64_STANDARD.encode(&roots.pem));
+    let cluster = format!(
+        "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    \
+         server: {server}\n    certificate-authority-data: {authority}\n"
+    );
+    let Some((certificate, key)) = user else { return cluster };
+    let [certificate, key] = [certificate, key].map(|pem| BASE64_STANDARD.encode(pem));
+    format!(
+        "{cluster}users:\n- name: hostlet\n  user:\n    client-certificate-data: {certificate}\n    \
+         client-key-data: {key}\ncontexts:\n- name: hostlet\n  context: {{cluster: hostlet, user: hostlet}}\n\
+         current-context: hostlet\n"
+    )
 }
 
 struct Reader<'a> {

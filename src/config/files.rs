@@ -62,7 +62,7 @@ impl Location {
 
 impl Files {
     #[cfg(test)]
-    pub(super) fn of(texts: &[&str]) -> Self {
+    pub fn of(texts: &[&str]) -> Self {
         let name = |index| PathBuf::from(format!("/etc/{index}.toml"));
         Self((0..).map(name).zip(texts.iter().map(|text| text.to_string())).collect())
     }

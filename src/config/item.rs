@@ -19,6 +19,8 @@ use crate::model::text::one_line;
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
+type Reader<'a, T> = &'a dyn Fn(&Item) -> Result<T>;
+
 #[derive(Debug)]
 pub struct Item {
     pub origin: Origin,
@@ -179,6 +181,25 @@ impl Section {
 
     pub fn list<T>(&self, key: &str, read: impl Fn(&Item) -> Result<T>) -> Result<Option<Vec<T>>> {
         self.optional(key, |item| item.each(read))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Reads whichever of `choices` is present. Exactly one must be.
+    pub fn one_of<T, const N: usize>(&self, choices: [(&str, Reader<T>); N]) -> Result<T> {
+        let mut present =
+            choices.iter().filter_map(|(key, read)| Some((self.entries.get(*key)?, read)));
+        let keys = choices.map(|(key, _)| key).join(", ");
+        match (present.next(), present.next()) {
+            (Some((item, read)), None) => read(item),
+            (Some((first, _)), Some((item, _))) => Err(item.error(
+                format!("it cannot stand beside {}", first.key),
+                format!("Keep one of {keys}."),
+            )),
+            (None, _) => Err(self.header.error("it is incomplete", format!("Add one of {keys}."))),
+        }
     }
 
     /// The table `[key]`, which is empty if it was not written.

@@ -5,14 +5,16 @@ mod declared;
 mod error;
 mod files;
 mod item;
+mod join;
 mod parse;
 mod schema;
 mod settings;
 
 pub use error::ConfigError;
 pub use files::{DEFAULT_FILE, Files, Location};
+pub use join::{Invitation, TokenSource, Trust};
 pub use schema::SECTIONS;
-pub use settings::{EndpointSettings, Listen, NodeSettings, Settings};
+pub use settings::{EndpointSettings, Listen, NodeSettings, ServingCertificate, Settings};
 
 #[cfg(test)]
 mod tests;

@@ -13,12 +13,19 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "taints",
             "resources",
             "endpoint",
+            "join",
+            "logs",
         ],
     ),
     ("cluster", &["kubeconfig"]),
     ("node", &["name", "mode", "addresses", "resync", "recreate", "provider_id"]),
     ("taints", &["key", "value", "effect", "registration_only"]),
-    ("endpoint", &["enabled", "listen", "client_ca"]),
+    (
+        "endpoint",
+        &["enabled", "listen", "client_ca", "certificate", "private_key", "request_certificate"],
+    ),
+    ("join", &["server", "token", "token_file", "ca_cert_hash", "ca_file"]),
+    ("logs", &["units"]),
 ];
 
 pub fn is_table_list(key: &str) -> bool {

@@ -9,10 +9,12 @@ use std::{
 use super::{
     declared,
     item::{Item, Result, Section},
+    join::{self, Invitation},
 };
 use crate::model::{
     declared::{AddressRule, Declared, Mode},
     names::NodeName,
+    unit::Unit,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,10 +25,13 @@ const KUBELET_PORT: u16 = 10250;
 pub struct Settings {
     pub state_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
+    pub join: Option<Invitation>,
     pub node: NodeSettings,
     pub declared: Declared,
     /// `None` if the endpoint is off.
     pub endpoint: Option<EndpointSettings>,
+    /// Patterns for the units whose journal the endpoint serves.
+    pub log_units: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -43,6 +48,18 @@ pub struct NodeSettings {
 pub struct EndpointSettings {
     pub listen: Listen,
     pub client_ca: Option<PathBuf>,
+    pub certificate: ServingCertificate,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ServingCertificate {
+    SelfSigned,
+    Files {
+        certificate: PathBuf,
+        key: PathBuf,
+    },
+    /// From the cluster, and self-signed until it comes.
+    Requested,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,9 +99,13 @@ impl Settings {
             let expected = "a provider and an id, like \"hostlet://db-01\"";
             item.read(expected, |id| (1..=512).contains(&id.len()).then(|| id.to_owned()))
         })?;
+        let kubeconfig = root.section("cluster")?.optional("kubeconfig", Item::path)?;
+        let log_units = root.section("logs")?.list("units", unit_pattern)?;
         Ok(Self {
+            join: join::read(&root.section("join")?, kubeconfig.is_some())?,
+            log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
             state_dir: root.optional("state_dir", Item::path)?,
-            kubeconfig: root.section("cluster")?.optional("kubeconfig", Item::path)?,
+            kubeconfig,
             declared: Declared { provider_id, ..declared::read(&mut root)? },
             endpoint: endpoint(&root.section("endpoint")?, node.mode)?,
             node,
@@ -140,6 +161,32 @@ fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointSettings>> {
     let settings = EndpointSettings {
         listen: listen.unwrap_or(Listen { ip: None, port: KUBELET_PORT }),
         client_ca: section.optional("client_ca", Item::path)?,
+        certificate: serving_certificate(section)?,
     };
     Ok(enabled.then_some(settings))
+}
+
+fn serving_certificate(section: &Section) -> Result<ServingCertificate> {
+    let [certificate, key] =
+        ["certificate", "private_key"].map(|key| section.optional(key, Item::path));
+    match (certificate?, key?, section.or("request_certificate", false, Item::flag)?) {
+        (None, None, false) => Ok(ServingCertificate::SelfSigned),
+        (None, None, true) => Ok(ServingCertificate::Requested),
+        (Some(certificate), key, false) => Ok(ServingCertificate::Files {
+            key: key.unwrap_or_else(|| certificate.clone()),
+            certificate,
+        }),
+        (None, Some(_), false) => {
+            Err(section.header.error("private_key has no certificate", "Add certificate = ..."))
+        }
+        (.., true) => Err(section
+            .header
+            .error("a certificate is both given and requested", "Remove one of the two.")),
+    }
+}
+
+fn unit_pattern(item: &Item) -> Result<String> {
+    item.read("a unit's name, in which * stands for any text", |text| {
+        text.replace(['*', '?'], "x").parse::<Unit>().ok().map(|_| text.to_owned())
+    })
 }

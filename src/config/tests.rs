@@ -20,7 +20,9 @@ fn labels(texts: &[&str]) -> String {
 /// The sample with its examples switched on. Those are the lines that begin with `#` and no space.
 fn sample_examples() -> String {
     let uncomment = |line: &'static str| line.strip_prefix('#').filter(|l| !l.starts_with(' '));
-    SAMPLE.lines().map(|line| uncomment(line).unwrap_or(line)).collect::<Vec<_>>().join("\n")
+    // This example excludes those of [join].
+    let lines = SAMPLE.lines().filter(|line| !line.starts_with("#kubeconfig"));
+    lines.map(|line| uncomment(line).unwrap_or(line)).collect::<Vec<_>>().join("\n")
 }
 
 #[test]
@@ -86,6 +88,8 @@ fn errors_name_the_line_the_key_and_the_fix() {
         ("[labels]\n'a.b' = 1\na.b = 2", "set twice"),
         ("[labels]\nrack = [1]", "Give it one value"),
         ("[labels]\n'hostlet.dev/host' = false", "hostlet's own"),
+        ("[join]\nserver = 'a'\ntoken = 'Oops.secret'", ":3: join.token: a token is 6"),
+        ("[join]\nserver = 'a'\ntoken_file = 't'", "Add one of ca_cert_hash, ca_file"),
         ("node.name = 'db_01'", "node.name: \"db_01\" contains '_'"),
         ("node.resync = 60", "with its unit"),
         ("node.resync = '0s'", "from 1s to 24h"),

@@ -3,23 +3,32 @@
 mod access;
 mod cache;
 mod health;
+mod logs;
+mod own;
 mod route;
+mod sampler;
+mod stats;
 
 use std::sync::Arc;
 
-use hyper::{Method, Request, StatusCode, body::Incoming};
+use hyper::{
+    Method, Request, StatusCode,
+    body::{Bytes, Incoming},
+};
 use tokio::sync::watch;
 
-use self::{access::Access, route::Route};
+use self::{access::Access, logs::Logs, route::Route, sampler::Sampler, stats::Stats};
 use crate::{
     cluster::Client,
+    config::Settings,
+    host::{metrics::Collector, tree::Tree},
     https::{
         Handler, Limits, Peer,
         reply::{self, JSON, Reply},
     },
     model::names::NodeName,
     pki::Roots,
-    service::vitals::Monitor,
+    service::{exposition::CONTENT_TYPE as METRICS, vitals::Monitor},
 };
 
 pub const LIMITS: Limits = Limits { connections: 256, strangers: 128 };
@@ -31,29 +40,77 @@ const NO_PODS: &str = r#"{"kind":"PodList","apiVersion":"v1","metadata":{},"item
 pub struct View {
     /// Who vouches for client certificates.
     pub client_roots: Roots,
+    pub settings: Arc<Settings>,
 }
 
 pub struct Endpoint {
     access: Access,
+    client: Client,
+    port: u16,
     view: watch::Receiver<Arc<View>>,
     monitor: Monitor,
+    stats: Sampler<Stats>,
+    host_metrics: Sampler<Bytes>,
+    logs: Logs,
 }
 
 impl Endpoint {
     pub fn new(
         node: NodeName,
         client: Client,
+        port: u16,
         view: watch::Receiver<Arc<View>>,
         monitor: Monitor,
     ) -> Self {
-        Self { access: Access::new(node, client), view, monitor }
+        let (mut stats, mut collector) =
+            (stats::Reader::new(node.clone()), Collector::new(Tree::host()));
+        Self {
+            access: Access::new(node, client.clone()),
+            stats: Sampler::new(move || stats.read()),
+            host_metrics: Sampler::new(move || Some(collector.collect().into())),
+            logs: Logs::new(),
+            client,
+            port,
+            view,
+            monitor,
+        }
     }
 
-    async fn answer(&self, route: Route, query: &str) -> Reply {
-        match route {
+    /// `None` if the host cannot be read.
+    async fn answer(&self, route: Route, query: &str, view: &View) -> Option<Reply> {
+        let ok = |content_type, body: Bytes| reply::whole(StatusCode::OK, content_type, body);
+        Some(match route {
             Route::Health => health::reply(&self.monitor, query),
-            Route::Pods => reply::whole(StatusCode::OK, JSON, NO_PODS),
-        }
+            Route::Pods => ok(JSON, NO_PODS.into()),
+            Route::Config => ok(JSON, own::configz(&view.settings, self.port).to_string().into()),
+            Route::Summary => {
+                let mut parameters = form_urlencoded::parse(query.as_bytes());
+                let brief = parameters.any(|(key, value)| {
+                    key == "only_cpu_and_memory" && logs::flag(&value) == Some(true)
+                });
+                let stats = self.stats.get().await?;
+                ok(JSON, if brief { stats.brief_summary } else { stats.summary })
+            }
+            Route::ResourceMetrics => ok(METRICS, self.stats.get().await?.resource),
+            Route::CadvisorMetrics => ok(METRICS, self.stats.get().await?.cadvisor),
+            Route::NoMetrics => ok(METRICS, Bytes::new()),
+            Route::Metrics => {
+                let host = self.host_metrics.get().await?;
+                let own = own::metrics(&self.monitor, &self.client.credential());
+                reply::streaming(StatusCode::OK, METRICS, |out| async move {
+                    out.send(own.into()).await?;
+                    out.send(host).await
+                })
+            }
+            Route::Logs => Box::pin(self.logs.reply(query, &view.settings.log_units)).await,
+            Route::LogFile => reply::text(
+                StatusCode::NOT_FOUND,
+                "hostlet serves no files: use /logs/?query=UNIT\n",
+            ),
+            Route::Container => {
+                reply::text(StatusCode::NOT_FOUND, "this Node runs no pods: it is a hostlet\n")
+            }
+        })
     }
 }
 
@@ -73,9 +130,12 @@ impl Handler for Endpoint {
             return denial.reply();
         }
         peer.welcome();
-        if !matches!(request.method, Method::GET | Method::HEAD) {
+        if route != Route::Container && !matches!(request.method, Method::GET | Method::HEAD) {
             return reply::text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed\n");
         }
-        self.answer(route, request.uri.query().unwrap_or_default()).await
+        let answer = self.answer(route, request.uri.query().unwrap_or_default(), &view).await;
+        answer.unwrap_or_else(|| {
+            reply::text(StatusCode::SERVICE_UNAVAILABLE, "hostlet cannot read the host\n")
+        })
     }
 }

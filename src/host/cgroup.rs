@@ -22,14 +22,25 @@ impl Cgroup {
     pub fn memory(&self, host: Headroom) -> Headroom {
         let limit = self.number("memory.max", "memory/memory.limit_in_bytes");
         let Some(total) = limit.filter(|&limit| limit < host.total) else { return host };
-        let used = self.number("memory.current", "memory/memory.usage_in_bytes").unwrap_or(0);
+        let used = self.memory_used().unwrap_or(0);
         let cache = self.memory_stat("inactive_file").unwrap_or(0)
             + self.memory_stat("active_file").unwrap_or(0);
         let available = total.saturating_sub(used.saturating_sub(cache));
         Headroom { total, available: available.min(host.available) }
     }
 
-    fn memory_stat(&self, key: &str) -> Option<u64> {
+    /// With the page cache.
+    pub fn memory_used(&self) -> Option<u64> {
+        self.number("memory.current", "memory/memory.usage_in_bytes")
+    }
+
+    pub fn cpu_nanoseconds(&self) -> Option<u64> {
+        let v2 = self.0.read("cpu.stat").ok().and_then(|table| table_value(&table, "usage_usec"));
+        v2.map(|micros| micros.saturating_mul(1000))
+            .or_else(|| self.0.value("cpuacct/cpuacct.usage"))
+    }
+
+    pub fn memory_stat(&self, key: &str) -> Option<u64> {
         match self.0.read("memory.stat") {
             Ok(table) => table_value(&table, key),
             Err(_) => {

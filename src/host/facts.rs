@@ -75,7 +75,7 @@ fn root_disk() -> Option<Disk> {
     })
 }
 
-fn pids(tree: &Tree) -> Option<Headroom> {
+pub(super) fn pids(tree: &Tree) -> Option<Headroom> {
     let limit = |name: &str| tree.value::<u64>(&format!("proc/sys/kernel/{name}"));
     let total = limit("pid_max")?.min(limit("threads-max")?);
     // The fourth field is running/existing.

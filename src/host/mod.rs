@@ -2,5 +2,9 @@
 
 mod cgroup;
 pub mod facts;
+pub mod journal;
+pub mod metrics;
+pub mod mounts;
 mod network;
 pub mod tree;
+pub mod usage;

@@ -7,7 +7,7 @@ use std::{
 
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags, sys::socket::SockaddrStorage};
 
-use super::tree::Tree;
+use super::tree::{Tree, rows};
 use crate::model::facts::{InterfaceAddress, Network};
 
 /// `server` holds the API server's addresses, best first.
@@ -43,10 +43,6 @@ fn source_toward(server: &SocketAddr) -> Option<IpAddr> {
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect(server).ok()?;
     Some(socket.local_addr().ok()?.ip())
-}
-
-fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
-    table.lines().map(|line| line.split_ascii_whitespace().collect())
 }
 
 fn unstable_ipv6(if_inet6: &str) -> HashSet<IpAddr> {

@@ -2,10 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
     str::FromStr,
 };
+
+/// Room for the mount table of a host with 100,000 mounts.
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Tree(PathBuf);
@@ -29,7 +33,10 @@ impl Tree {
     }
 
     pub fn read(&self, path: &str) -> io::Result<String> {
-        fs::read(self.0.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        // Kernel files have no size to go by, and most fit in a page.
+        let mut bytes = Vec::with_capacity(4096);
+        fs::File::open(self.0.join(path))?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The value in a file that holds just one.
@@ -61,6 +68,11 @@ impl Tree {
 pub fn table_value(table: &str, key: &str) -> Option<u64> {
     let rest = table.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':']))?;
     rest.split_ascii_whitespace().next()?.parse().ok()
+}
+
+/// The words of each line.
+pub fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|line| line.split_ascii_whitespace().collect())
 }
 
 /// How many CPUs a list such as `0-3,8` names.

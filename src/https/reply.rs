@@ -1,13 +1,20 @@
 //! Responses.
 
-use std::io;
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
 
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
     Response, StatusCode,
-    body::Bytes,
+    body::{Bytes, Frame},
     header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS},
 };
+use tokio::sync::mpsc;
+
+use crate::service::task::Task;
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON: &str = "application/json";
@@ -30,4 +37,36 @@ pub fn whole(status: StatusCode, content_type: &'static str, body: impl Into<Byt
 
 pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     whole(status, TEXT, body)
+}
+
+/// A body that `produce` sends piece by piece. If the caller leaves, `produce` is cancelled.
+pub fn streaming<F>(
+    status: StatusCode,
+    content_type: &'static str,
+    produce: impl FnOnce(mpsc::Sender<Bytes>) -> F,
+) -> Reply
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let (sender, pieces) = mpsc::channel(1);
+    let work = produce(sender);
+    let _producer = Task::spawn(async { drop(work.await) });
+    with_body(status, content_type, Pieces { pieces, _producer }.boxed_unsync())
+}
+
+struct Pieces {
+    pieces: mpsc::Receiver<Bytes>,
+    _producer: Task,
+}
+
+impl hyper::body::Body for Pieces {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        self.pieces.poll_recv(context).map(|piece| piece.map(|bytes| Ok(Frame::data(bytes))))
+    }
 }

@@ -32,6 +32,12 @@ pub struct Headroom {
     pub available: u64,
 }
 
+impl Headroom {
+    pub fn used(self) -> u64 {
+        self.total.saturating_sub(self.available)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Disk {
     pub bytes: Headroom,

@@ -12,8 +12,12 @@ pub mod names;
 pub mod node;
 pub mod problem;
 pub mod quantity;
+pub mod selector;
+pub mod signing;
 pub mod taint;
 pub mod text;
+pub mod token;
+pub mod unit;
 pub mod user;
 
 /// hostlet's own version.

@@ -11,6 +11,7 @@ use rustls::{
 use x509_parser::{extensions::GeneralName, time::ASN1Time, x509::AttributeTypeAndValue};
 
 use super::tls;
+use crate::model::{problem::Problem, token::KeyHash};
 
 /// No variant quotes its input, which may be a key.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,16 @@ pub enum PkiError {
     Issue(#[from] rcgen::Error),
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
+}
+
+impl From<PkiError> for Problem {
+    fn from(error: PkiError) -> Self {
+        Self::blocking(
+            "BadCertificate",
+            error.to_string(),
+            "Check the names and files that it is made from.",
+        )
+    }
 }
 
 /// What a certificate says.
@@ -64,9 +75,28 @@ impl Certificate {
         (self.not_before..=self.not_after).contains(&now)
     }
 
+    pub fn key_hash(&self) -> KeyHash {
+        key_hash(&self.public_key)
+    }
+
+    /// When to replace it: at 70 to 90% of its life. The key picks the point, so it differs between
+    /// hosts and stays the same over a restart.
+    pub fn renewal_time(&self) -> Timestamp {
+        let [high, low, ..] = self.key_hash().0;
+        let share = 0.7 + 0.2 * f64::from(u16::from_be_bytes([high, low])) / 65536.0;
+        let life = self.not_after.duration_since(self.not_before);
+        self.not_before.checked_add(life.mul_f64(share)).unwrap_or(self.not_after)
+    }
+
     pub fn covers(&self, names: &[String]) -> bool {
         names.iter().all(|name| self.names.contains(name))
     }
+}
+
+/// `public_key` is a DER SubjectPublicKeyInfo.
+pub fn key_hash(public_key: &[u8]) -> KeyHash {
+    let digest = ring::digest::digest(&ring::digest::SHA256, public_key);
+    KeyHash(std::array::from_fn(|index| digest.as_ref()[index]))
 }
 
 fn host_name(name: &GeneralName) -> Option<String> {
@@ -135,6 +165,32 @@ impl Roots {
             return Err(PkiError::Certificate);
         }
         Ok(Self { pem: pem.into(), store: Arc::new(store) })
+    }
+
+    /// The hash of each authority's key.
+    pub fn key_hashes(&self) -> Vec<KeyHash> {
+        let authorities = chain(&self.pem).unwrap_or_default();
+        authorities
+            .iter()
+            .filter_map(|der| Some(Certificate::parse(der).ok()?.key_hash()))
+            .collect()
+    }
+
+    /// The same bundle, trusting only the authorities that `pins` name.
+    pub fn pinned(&self, pins: &[KeyHash]) -> Option<Self> {
+        let is_pinned = |der: &CertificateDer| {
+            Certificate::parse(der).is_ok_and(|c| pins.contains(&c.key_hash()))
+        };
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(chain(&self.pem).ok()?.into_iter().filter(is_pinned));
+        (!store.is_empty()).then(|| Self { pem: self.pem.clone(), store: Arc::new(store) })
+    }
+}
+
+/// Trusts nobody.
+impl Default for Roots {
+    fn default() -> Self {
+        Self { pem: Arc::default(), store: Arc::new(RootCertStore::empty()) }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
-    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose,
+    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
 };
 use time::OffsetDateTime;
 
 use super::PkiError;
+use crate::model::{names::NodeName, user::NODES_GROUP};
 
 pub const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Certificates start this early, for peers whose clocks are behind.
@@ -20,14 +22,50 @@ fn set_validity(params: &mut CertificateParams, now: Timestamp, life: SignedDura
     (params.not_before, params.not_after) = (at(-BACKDATE), at(life));
 }
 
+fn subject(user: &str, group: Option<&str>) -> DistinguishedName {
+    let mut subject = DistinguishedName::new();
+    if let Some(group) = group {
+        subject.push(DnType::OrganizationName, group);
+    }
+    subject.push(DnType::CommonName, user);
+    subject
+}
+
 /// A serving certificate for `names`, followed by its key, in PEM.
 pub fn self_signed(names: &[String], now: Timestamp) -> Result<String, PkiError> {
     let mut params = CertificateParams::new(names)?;
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, "hostlet");
+    params.distinguished_name = subject("hostlet", None);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     set_validity(&mut params, now, YEAR);
     let key = KeyPair::generate()?;
     Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
+}
+
+pub struct PrivateKey(KeyPair);
+
+impl PrivateKey {
+    pub fn generate() -> Result<Self, PkiError> {
+        Ok(Self(KeyPair::generate()?))
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, PkiError> {
+        KeyPair::from_pem(pem).map(Self).or(Err(PkiError::Key))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    /// The DER SubjectPublicKeyInfo.
+    pub fn public(&self) -> Vec<u8> {
+        self.0.subject_public_key_info()
+    }
+
+    /// A PEM request for a certificate of `node`. Only a serving certificate has `names`.
+    pub fn request(&self, node: &NodeName, names: &[String]) -> Result<String, PkiError> {
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name = subject(&node.user(), Some(NODES_GROUP));
+        Ok(params.serialize_request(&self.0)?.pem()?)
+    }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    conditions::RUNNING,
+    conditions::{READY, RUNNING},
     desired::{HOST_LABEL, VERSION_MARK},
 };
 use crate::model::{
@@ -172,6 +172,24 @@ pub fn obstacle_to_creating(
     } else {
         None
     }
+}
+
+/// Whether the Node is one that hostlet registered from this machine.
+pub fn is_this_hosts(node: &Node, system: &System) -> bool {
+    is_hostlets(node) && node.status.node_info.machine_id == system.machine_id
+}
+
+/// A token gets a certificate for any name, so it is for the host to leave a live Node's alone.
+pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<Problem> {
+    if mode == Mode::Companion || node.holds(READY) != Some(true) || is_this_hosts(node, system) {
+        return None;
+    }
+    if !is_hostlets(node) {
+        return Some(foreign(node));
+    }
+    let cause = format!("Node {} is live, at {}", node.metadata.name, some_of(node.ips()));
+    let remedy = "Set node.name. If that host is gone, try again once its Node is not Ready.";
+    Some(Problem::blocking("NameTaken", cause, remedy))
 }
 
 /// An owner and a companion would share one record, and remove each other's entries.

@@ -18,10 +18,13 @@ use crate::model::{
     node::{Address, NodeInfo},
     quantity::Quantity,
     taint::Taint,
+    token::KeyHash,
 };
 
 pub const HOST_LABEL: &str = "hostlet.dev/host";
 pub const NO_PODS_TAINT: &str = "hostlet.dev/no-pods";
+/// The annotation by which a caller can recognise the endpoint, whoever signed its certificate.
+pub const ENDPOINT_KEY: &str = "hostlet.dev/endpoint-key";
 /// Marks a `kubeletVersion` as hostlet's.
 pub const VERSION_MARK: &str = "-hostlet.";
 
@@ -40,8 +43,14 @@ pub struct Host<'a> {
     /// `None` if the interfaces could not be read.
     pub addresses: Option<&'a [IpAddr]>,
     pub pressure: Pressure,
+    pub endpoint: Advertised,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Advertised {
     /// 0 if there is no endpoint.
     pub port: u16,
+    pub key: Option<KeyHash>,
 }
 
 impl Desired {
@@ -94,7 +103,7 @@ impl Desired {
         let facts = host.facts;
         let mut entries = vec![
             Entry::label("kubernetes.io/arch", LabelValue::cleaned(&facts.system.architecture)),
-            Entry::Port(host.port),
+            Entry::Port(host.endpoint.port),
             Entry::Condition(conditions::ready()),
         ];
         entries.extend(host.pressure.conditions().map(Entry::Condition));
@@ -103,6 +112,10 @@ impl Desired {
         entries.extend(addresses.map(|addresses| Entry::Addresses(addresses.collect())));
         entries.extend(capacity(facts));
         self.add(&Source::Core, entries);
+        self.add(
+            &Source::Hostlet,
+            host.endpoint.key.map(|key| Entry::annotation(ENDPOINT_KEY, key)),
+        );
         self.add_harmless_defaults();
     }
 

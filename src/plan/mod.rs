@@ -6,6 +6,7 @@ pub mod conditions;
 pub mod desired;
 pub mod entry;
 pub mod heartbeat;
+pub mod impact;
 pub mod record;
 pub mod refusal;
 pub mod write;

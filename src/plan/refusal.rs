@@ -35,7 +35,7 @@ pub fn is_restricted_label(key: &str) -> bool {
 
 /// Whether a node's own credential can be expected to fail at this on an existing Node. Only the
 /// server knows, so this orders attempts and words advice, and never rules a change out.
-fn needs_administrator(change: &Change) -> bool {
+pub fn needs_administrator(change: &Change) -> bool {
     match change.key() {
         Key::Label(key) => is_restricted_label(&key),
         Key::Taint(_) => true,

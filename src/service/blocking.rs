@@ -15,6 +15,15 @@ impl<T> Default for Worker<T> {
 }
 
 impl<T: Send + 'static> Worker<T> {
+    /// Gives a job whose caller has gone, or that was slow, up to `limit` to end.
+    pub async fn settle(&mut self, limit: Duration) {
+        if let Some(earlier) = &mut self.0
+            && timeout(limit, earlier).await.is_ok()
+        {
+            self.0 = None;
+        }
+    }
+
     /// `None` if the job outlasts `limit`, or if an earlier one is still stuck.
     pub async fn run(
         &mut self,

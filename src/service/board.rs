@@ -105,6 +105,11 @@ impl Board {
         });
     }
 
+    /// Drops every problem but those of `topics`, as no longer of interest.
+    pub fn retain(&self, topics: &[&str]) {
+        self.0.send_modify(|board| board.retain(|topic, _| topics.contains(&topic.as_str())));
+    }
+
     /// Each open problem once.
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<Problem> = Vec::new();

@@ -80,6 +80,23 @@ impl StateDir {
         write().map_err(|error| self.problem(&error))
     }
 
+    pub fn remove(&self, name: &str) -> Result<(), Problem> {
+        match fs::remove_file(self.file(name)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.problem(&error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `work` on another thread, since a write waits for the disk and a heartbeat must not.
+    pub async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let state = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&state)).await;
+        done.map_err(|error| self.problem(&error.into()))?
+    }
+
     pub fn problem(&self, error: &io::Error) -> Problem {
         let remedy = match error.kind() {
             io::ErrorKind::PermissionDenied => "Use sudo, or choose another with --state-dir.",

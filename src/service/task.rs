@@ -13,6 +13,10 @@ impl Task {
         Self(tokio::spawn(work))
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
     /// Returns once the task has let go of all that it holds.
     pub async fn cancel(mut self) {
         self.0.abort();
@@ -27,6 +31,6 @@ impl Drop for Task {
 }
 
 /// Locks `mutex`. A release build aborts on a panic, so no lock is ever left poisoned.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -16,6 +16,7 @@ pub struct Vitals {
     pub last_heartbeat: Option<Instant>,
     pub syncs: Tally,
     pub reloads: Tally,
+    pub serving_expiry: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

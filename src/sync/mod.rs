@@ -5,9 +5,11 @@ pub mod lease;
 mod pods;
 mod reconciler;
 mod wake;
+mod withdraw;
 pub mod writer;
 
 pub use reconciler::{Goal, Reconciler};
+pub use withdraw::withdraw;
 
 use crate::{
     cluster::{Client, Failure},

@@ -28,7 +28,7 @@ use crate::{
     plan::{
         adoption::{self, Claim, Claimant, HOLDER_ANNOTATION},
         conditions,
-        desired::Desired,
+        desired::{Desired, ENDPOINT_KEY},
         entry::{Entry, Key},
         record::Source,
     },
@@ -367,8 +367,11 @@ impl Reconciler {
         let mut done = std::mem::take(&mut self.writer.done);
         let wrote = !done.is_empty();
         // Every start writes these, and has its own line.
-        let routine =
-            [Key::Annotation(HOLDER_ANNOTATION.into()), Key::Condition(conditions::RUNNING.into())];
+        let routine = [
+            Key::Annotation(HOLDER_ANNOTATION.into()),
+            Key::Annotation(ENDPOINT_KEY.into()),
+            Key::Condition(conditions::RUNNING.into()),
+        ];
         done.retain(|change| !routine.contains(&change.key()));
         if !done.is_empty() && self.log_limit.allow() {
             let earlier = match std::mem::take(&mut self.unlogged) {

@@ -7,7 +7,9 @@ mod scenarios;
 mod support;
 
 mod citizen;
+mod doctor;
 mod host;
+mod monitoring;
 mod names;
 mod outage;
 
@@ -18,6 +20,6 @@ use support::Kubernetes;
 /// The control plane of every test that does not break its own.
 fn cluster() -> &'static Kubernetes {
     static SHARED: LazyLock<Kubernetes> =
-        LazyLock::new(|| Kubernetes::start().with_controllers(""));
+        LazyLock::new(|| Kubernetes::start().with_controllers("").with_bootstrap());
     &SHARED
 }

@@ -43,9 +43,12 @@ impl Machine {
         command.args(["boot", &cgroup, "--system-call-filter=adjtimex clock_adjtime"]);
         let nspawn = Process::spawn(&mut command, &folder.path().join("log"));
         let leader = wait_for("systemd", SOON, || {
-            let found =
-                try_run(Command::new("pgrep").args(["-xP", &nspawn.pid().to_string(), "systemd"]));
-            let pid = found.stdout.trim().to_owned();
+            let child = |parent: &str, name| {
+                try_run(Command::new("pgrep").args(["-xP", parent.trim(), name])).stdout
+            };
+            let pid = child(&child(&nspawn.pid().to_string(), "systemd-nspawn"), "systemd")
+                .trim()
+                .to_owned();
             fs::exists(format!("/proc/{pid}/root/run/systemd/private")).ok()?.then_some(pid)
         });
         let machine = Self { nspawn, leader, cgroup, _folder: folder };

@@ -5,6 +5,7 @@
 mod support;
 
 mod contents;
+mod endpoint;
 mod lifecycle;
 mod machine;
 mod sandbox;
@@ -15,6 +16,6 @@ use support::Kubernetes;
 
 fn cluster() -> &'static Kubernetes {
     static SHARED: LazyLock<Kubernetes> =
-        LazyLock::new(|| Kubernetes::start().with_controllers(""));
+        LazyLock::new(|| Kubernetes::start().with_controllers("").with_bootstrap());
     &SHARED
 }

@@ -3,6 +3,7 @@
 
 mod connection;
 mod endpoint;
+mod joining;
 mod liveness;
 mod refusals;
 mod sync;

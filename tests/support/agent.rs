@@ -5,7 +5,7 @@ use std::{fs, ops::Deref, path::PathBuf, process::Command};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::{Cluster, Output, Process, SOON, cluster::write_kubeconfig, try_run, wait_for};
+use super::{Api, Cluster, Output, Process, SOON, cluster::write_kubeconfig, try_run, wait_for};
 
 /// The binary under test: this build's, unless the release script names another.
 pub fn binary() -> String {
@@ -141,6 +141,30 @@ impl Agent {
     pub fn stop(&mut self) {
         self.signal(Signal::SIGTERM);
         assert_eq!(self.process.as_mut().unwrap().exit(), Some(0));
+    }
+
+    /// Puts a credential where `join` would have stored it, valid between these seconds from now.
+    pub fn store_credential(&self, cluster: &Cluster, from: i64, to: i64) {
+        let at = |seconds| time::OffsetDateTime::now_utc() + time::Duration::seconds(seconds);
+        let user = format!("system:node:{}", self.name);
+        let pem = cluster.authority.issue(&user, "system:nodes", |params| {
+            (params.not_before, params.not_after) = (at(from), at(to))
+        });
+        let admin = cluster.admin.client.credential();
+        self.write(
+            "state/kubeconfig",
+            &hostlet::cluster::kubeconfig::write(&admin.server, &admin.roots, Some((&pem, &pem))),
+        );
+    }
+
+    pub fn stored_certificate(&self) -> hostlet::pki::Certificate {
+        Api::of(&self.file("state/kubeconfig"))
+            .client
+            .credential()
+            .identity
+            .clone()
+            .unwrap()
+            .certificate
     }
 
     pub fn wipe_state(&self) {

@@ -163,6 +163,14 @@ impl Api {
         })
     }
 
+    /// Does what `kubectl certificate approve` does.
+    pub fn approve(&self, request: &str) {
+        let path = format!("{}/{request}", hostlet::cluster::paths::SIGNING_REQUESTS);
+        let mut request = self.get(&path);
+        request["status"]["conditions"] = json!([{"type": "Approved", "status": "True"}]);
+        self.send(Method::PUT, &format!("{path}/approval"), &request).unwrap();
+    }
+
     pub fn lease(&self, name: &str) -> Option<Value> {
         self.try_get(&hostlet::cluster::paths::node_lease(name)).ok()
     }

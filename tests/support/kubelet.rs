@@ -24,12 +24,13 @@ impl Kubelet {
         let write = |name, text: String| fs::write(folder.path().join(name), text).unwrap();
         let network =
             json!({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]});
-        write("lo.conflist", network.to_string());
+        fs::create_dir(folder.path().join("cni")).unwrap();
+        write("cni/lo.conflist", network.to_string());
         write(
             "containerd.toml",
             format!(
                 "version = 2\nroot = '{at}/root'\nstate = '{at}/state'\ngrpc.address = '{at}/cri.sock'\n\
-                 [plugins]\n'io.containerd.grpc.v1.cri'.cni.conf_dir = '{at}'\n\
+                 [plugins]\n'io.containerd.grpc.v1.cri'.cni.conf_dir = '{at}/cni'\n\
                  'io.containerd.internal.v1.opt'.path = '{at}/opt'\n"
             ),
         );

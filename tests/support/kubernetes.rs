@@ -4,7 +4,7 @@ use std::{fs, ops::Deref, process::Command, sync::Mutex};
 
 use serde_json::Value;
 
-use super::{Authority, Cluster, Process, free_port, seconds, wait_for};
+use super::{Authority, Cluster, Process, free_port, run, seconds, wait_for};
 
 /// The address that tests/bin/isolate gave this host.
 pub fn test_ip() -> String {
@@ -77,6 +77,33 @@ impl Kubernetes {
             || self.admin.try_get("/api/v1/namespaces/default/serviceaccounts/default").ok();
         wait_for("the controllers", seconds(120), account);
         self
+    }
+
+    /// Adds what kubeadm sets up for joining: cluster-info and the rights of tokens.
+    pub fn with_bootstrap(self) -> Self {
+        // kubeadm reads the CA only from a kubeconfig that holds it.
+        fs::write(&self.admin_kubeconfig, self.kubectl("config view --flatten")).unwrap();
+        let config = self.file("kubeadm.yaml");
+        let version = self.admin.get("/version")["gitVersion"]
+            .as_str()
+            .unwrap()
+            .split(['-', '+'])
+            .next()
+            .unwrap()
+            .to_owned();
+        let api = if version.as_str() < "v1.31" { "v1beta3" } else { "v1beta4" };
+        fs::write(&config, format!("apiVersion: kubeadm.k8s.io/{api}\nkind: ClusterConfiguration\nkubernetesVersion: {version}")).unwrap();
+        self.kubeadm(&format!("init phase bootstrap-token --config={}", config.display()));
+        self
+    }
+
+    fn kubeadm(&self, arguments: &str) -> String {
+        run(&format!("kubeadm {arguments} --kubeconfig={}", self.admin_kubeconfig.display()))
+    }
+
+    /// The arguments after `kubeadm`, with a new token: `join SERVER --token ...`.
+    pub fn join_command(&self) -> String {
+        self.kubeadm("token create --print-join-command").trim().replacen("kubeadm ", "", 1)
     }
 
     /// Returns when it is ready.

@@ -6,8 +6,10 @@ mod api;
 mod cluster;
 mod kubelet;
 mod kubernetes;
+pub mod metrics;
 mod network;
 mod process;
+mod prometheus;
 mod relay;
 
 use std::{
@@ -25,6 +27,7 @@ pub use kubelet::Kubelet;
 pub use kubernetes::{Kubernetes, test_ip};
 pub use network::Network;
 pub use process::{Output, Process, run, try_run};
+pub use prometheus::Prometheus;
 pub use relay::Relay;
 pub use serde_json::{Value, json};
 

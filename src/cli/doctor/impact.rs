@@ -1,0 +1,75 @@
+//! Gathers what [`crate::plan::impact`] needs to judge a cluster.
+
+use std::path::Path;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Findings;
+use crate::{
+    agent::survey::Survey,
+    cli::options::Setup,
+    cluster::{
+        Client, Failure,
+        kubeconfig::{self, Sources},
+        paths,
+        watch::list,
+    },
+    model::{meta::Partial, node::Node, problem::Problem},
+    plan::{desired::Advertised, impact, write},
+};
+
+pub async fn examine(
+    setup: &Setup,
+    kubeconfig: &Path,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
+    let admin = Client::new(kubeconfig::load(kubeconfig, &mut Sources::default())?);
+    let failed =
+        |failure| admin.explain("", "survey the cluster with --admin-kubeconfig", &failure);
+    let settings = &setup.configuration.settings;
+    let mut desired =
+        Survey::once(None, settings).desired(&setup.name, settings, Advertised::default());
+    desired.add_harmless_defaults();
+    let ours = write::creation(&desired, |_| true, Timestamp::now());
+
+    let (nodes, _) = list::<Node>(&admin, paths::NODES, "").await.map_err(failed)?;
+    let sets = match list(&admin, "/apis/apps/v1/daemonsets", "").await {
+        Err(Failure::Gone) => Vec::new(),
+        listed => listed.map_err(failed)?.0,
+    };
+    let (leases, _) =
+        list::<Partial>(&admin, &paths::leases("kube-system"), "").await.map_err(failed)?;
+    let leases: Vec<String> = leases.into_iter().map(|lease| lease.metadata.name).collect();
+
+    for (problems, otherwise) in [
+        (
+            sets.iter().filter_map(|set| impact::daemon_set(set, &ours)).collect(),
+            "No DaemonSet counts hostlet Nodes",
+        ),
+        (
+            Vec::from_iter(impact::pod_ranges(&nodes, pod_range(&admin).await)),
+            "Pod address ranges are not running out",
+        ),
+        (
+            Vec::from_iter(impact::cloud_controller(&nodes, &leases)),
+            "There is no sign of a cloud controller",
+        ),
+    ] {
+        problems.iter().for_each(|problem| findings.warn(problem));
+        if problems.is_empty() {
+            findings.note(Ok(otherwise.into()));
+        }
+    }
+    Ok(())
+}
+
+/// The API does not tell it, but kubeadm keeps its own settings there.
+async fn pod_range(admin: &Client) -> Option<IpNet> {
+    let stored: Value =
+        admin.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await.ok()?;
+    let settings: Value =
+        serde_saphyr::from_str(stored["data"]["ClusterConfiguration"].as_str()?).ok()?;
+    settings["networking"]["podSubnet"].as_str()?.split(',').next()?.parse().ok()
+}

@@ -1,0 +1,211 @@
+//! What this host needs in order to register.
+
+use hyper::{Method, header::DATE};
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
+use serde_json::{Value, json};
+
+use super::Findings;
+use crate::{
+    agent::{control, credential, report::Report},
+    cli::options::Setup,
+    cluster::{Client, Credential, Failure, kubeconfig::Sources, paths, watch},
+    https,
+    identity::{signing, store},
+    model::{
+        declared::Mode, lease::NODE_NAMESPACE, meta::Partial, names::NodeName, problem::Problem,
+        signing::SigningRequest,
+    },
+};
+
+/// Certificates start five minutes early, so this leaves a margin.
+const MAX_SKEW: SignedDuration = SignedDuration::from_secs(60);
+
+/// An error is a finding that keeps the later ones from being made.
+pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Problem> {
+    let Setup { name, configuration, state } = setup;
+    let (settings, agent) = (&configuration.settings, control::status(state).ok());
+    findings.note(port(setup, agent.as_ref()));
+    if store::has_left(state) {
+        return Err(credential::left());
+    }
+    let client = Client::new(credential::load(settings, state, &mut Sources::default())?);
+    let (credential, failed) =
+        (client.credential(), |action, failure| client.explain(name.as_str(), action, &failure));
+
+    // Asked without trust or a certificate, since a wrong clock is what would break both.
+    let stranger = Client::new(Credential::trusting_anyone(credential.server.clone())?);
+    match stranger.request(Method::GET, "/version", Vec::new()).await {
+        Err(failure @ Failure::Retry { .. }) => return Err(failed("reach the server", failure)),
+        answer => {
+            findings.note(Ok(format!("{} is reachable", credential.server)));
+            let date = |answer: hyper::Response<_>| {
+                DateTimeParser::new().parse_timestamp(answer.headers().get(DATE)?.as_bytes()).ok()
+            };
+            let answer = match answer {
+                Ok(answer) => Ok(answer),
+                Err(_) => client.request(Method::GET, "/version", Vec::new()).await,
+            };
+            answer
+                .ok()
+                .and_then(date)
+                .into_iter()
+                .for_each(|theirs| findings.note(clock(Timestamp::now(), theirs)));
+        }
+    }
+    match client.find::<Partial>(&paths::node(name)).await {
+        Ok(_) | Err(Failure::Refused { .. }) => {
+            findings.note(Ok("The server's certificate is trusted, and it accepts ours".into()))
+        }
+        Err(failure) => return Err(failed("read the Node", failure)),
+    }
+    findings.note(identity(&credential, name));
+    findings.note(
+        rights(&client, name, settings.node.mode)
+            .await
+            .map_err(|failure| failed("review its rights", failure))?,
+    );
+
+    let requests = watch::list::<SigningRequest>(&client, paths::SIGNING_REQUESTS, "")
+        .await
+        .unwrap_or_default()
+        .0;
+    let prefix = signing::name_prefix(name);
+    let pending = requests
+        .iter()
+        .filter(|request| request.is_pending() && request.metadata.name.starts_with(&prefix));
+    pending.for_each(|request| findings.fail(&signing::pending(&request.metadata.name)));
+
+    let Some(agent) = agent else {
+        findings.warn(&Problem::blocking(
+            "NoAgent",
+            "No agent is running",
+            "sudo systemctl start hostlet",
+        ));
+        return Ok(());
+    };
+    agent
+        .problems
+        .iter()
+        .filter(|problem| problem.reason != "CertificatePending")
+        .for_each(|problem| findings.fail(problem));
+    Ok(())
+}
+
+fn port(setup: &Setup, agent: Option<&Report>) -> Result<String, Problem> {
+    let Some(endpoint) = &setup.configuration.settings.endpoint else {
+        return Ok("The endpoint is off".into());
+    };
+    if let Some(port) = agent.and_then(|agent| agent.about.port) {
+        return Ok(format!("The agent listens on port {port}"));
+    }
+    https::bind(endpoint.listen).map(|_| format!("The endpoint can listen on {}", endpoint.listen)).map_err(|error| {
+        let remedy = "If a kubelet has it, set node.mode = \"companion\". Otherwise set endpoint.listen.";
+        Problem::blocking("NoEndpoint", format!("Cannot listen on {}: {error}", endpoint.listen), remedy)
+    })
+}
+
+fn clock(ours: Timestamp, theirs: Timestamp) -> Result<String, Problem> {
+    let skew = SignedDuration::from_secs(ours.as_second() - theirs.as_second());
+    if skew.abs() <= MAX_SKEW {
+        return Ok("The clock agrees with the server's".into());
+    }
+    let cause = format!(
+        "The clock is {:#} {} the server's",
+        skew.abs(),
+        if skew.is_positive() { "ahead of" } else { "behind" }
+    );
+    Err(Problem::blocking("ClockSkew", cause, "Synchronise both: sudo timedatectl set-ntp true"))
+}
+
+fn identity(credential: &Credential, name: &NodeName) -> Result<String, Problem> {
+    if let Some(other) = credential.node_name().filter(|other| *other != name.as_str()) {
+        let remedy = format!("Set node.name = \"{other}\", or join again.");
+        return Err(Problem::blocking(
+            "Forbidden",
+            format!("The certificate is for Node {other}, not {name}"),
+            remedy,
+        ));
+    }
+    match credential.identity.as_ref().map(|identity| &identity.certificate) {
+        Some(c)
+            if c.not_after.duration_since(Timestamp::now())
+                < c.not_after.duration_since(c.not_before) / 12 =>
+        {
+            let cause = format!(
+                "The certificate expires at {}, and should have been replaced by now",
+                c.not_after
+            );
+            Err(Problem::blocking(
+                "CertificateExpiring",
+                cause,
+                "Keep the agent running so that it rotates, or replace cluster.kubeconfig.",
+            ))
+        }
+        _ => Ok(format!("The credential is {credential}")),
+    }
+}
+
+async fn rights(
+    client: &Client,
+    name: &NodeName,
+    mode: Mode,
+) -> Result<Result<String, Problem>, Failure> {
+    const ANY: &[&str] =
+        &["get nodes", "watch nodes", "patch nodes", "patch nodes/status", "create events"];
+    const OWNER: &[&str] = &[
+        "create nodes",
+        "get leases.coordination.k8s.io",
+        "create leases.coordination.k8s.io",
+        "update leases.coordination.k8s.io",
+        "create tokenreviews.authentication.k8s.io",
+        "create subjectaccessreviews.authorization.k8s.io",
+    ];
+    let mut missing = Vec::new();
+    for right in ANY.iter().chain(if mode == Mode::Owner { OWNER } else { &[] }) {
+        let (verb, what) = right.split_once(' ').unwrap_or_default();
+        let (what, subresource) = what.split_once('/').unwrap_or((what, ""));
+        let (resource, group) = what.split_once('.').unwrap_or((what, ""));
+        let namespace = match resource {
+            "leases" => NODE_NAMESPACE,
+            "events" => "default",
+            _ => "",
+        };
+        let name = if verb == "create" { "" } else { name.as_str() };
+        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+        let review: Value = client
+            .write(
+                Method::POST,
+                paths::OWN_ACCESS_REVIEWS,
+                &json!({"spec": {"resourceAttributes": attributes}}),
+            )
+            .await?;
+        missing.extend((review["status"]["allowed"] != true).then_some(*right));
+    }
+    let lack = || {
+        Problem::blocking(
+            "Forbidden",
+            format!("The credential may not {}", missing.join(", ")),
+            "Join with a token, or grant it those rights.",
+        )
+    };
+    Ok(if missing.is_empty() {
+        Ok("It has the rights that the agent needs".into())
+    } else {
+        Err(lack())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skew_is_named_with_its_direction() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert!(clock(at(30), at(0)).is_ok());
+        assert_eq!(
+            clock(at(0), at(3600)).unwrap_err().cause,
+            "The clock is 1h behind the server's"
+        );
+    }
+}

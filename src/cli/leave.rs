@@ -1,0 +1,52 @@
+//! `hostlet leave`.
+
+use std::io;
+
+use super::{Options, Outcome, block_on, options::Setup, say};
+use crate::{
+    agent::{control, credential},
+    cluster::{Client, Failure, kubeconfig::Sources},
+    host,
+    identity::store,
+    model::{declared::Mode, facts::System, problem::Problem},
+    sync,
+};
+
+pub fn run(options: &Options) -> Outcome {
+    let Setup { name, configuration, state } = options.setup()?;
+    let (settings, system) = (&configuration.settings, host::facts::system(&System::default()));
+    store::set_left(&state, true)?;
+    // The answer comes once the agent has stopped writing, so nothing removed below comes back.
+    if let Err(error) = control::reload(&state)
+        && !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+    {
+        let cause = format!("The agent does not answer: {error}");
+        return Err(Problem::blocking("NoAgent", cause, "Stop it, and run this again.").into());
+    }
+    say("This host will not register until the next `hostlet join`.");
+    let Ok(credential) = credential::load(settings, &state, &mut Sources::default()) else {
+        return Ok(());
+    };
+    let client = Client::new(credential);
+    let commands = block_on(async {
+        match sync::withdraw(&client, &name, settings.node.mode, &system).await {
+            Err(Failure::Unauthorized) if settings.node.mode == Mode::Owner => {
+                Ok(vec![format!("kubectl delete node {name}")])
+            }
+            result => result.map_err(|failure| Problem {
+                remedy: "Run `hostlet leave` again once that is mended, to clean up the cluster."
+                    .into(),
+                ..client.explain(name.as_str(), "clean up the Node", &failure)
+            }),
+        }
+    })?;
+    store::forget(&state)?;
+    match commands.is_empty() {
+        true => say("Nothing of this host's hostlet is left in the cluster."),
+        false => say(&format!(
+            "A node may not do the rest. As an administrator, run:\n  {}",
+            commands.join("\n  ")
+        )),
+    }
+    Ok(())
+}

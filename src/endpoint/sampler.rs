@@ -1,0 +1,70 @@
+//! Samples the host only when someone asks, and once for all who ask together.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::service::{blocking::Worker, task::lock};
+
+/// Counted from when the sampling began, so that what is served is under a second old.
+const FRESH_FOR: Duration = Duration::from_millis(800);
+const READ_LIMIT: Duration = Duration::from_secs(8);
+
+type Read<T> = dyn FnMut() -> Option<T> + Send;
+
+pub struct Sampler<T> {
+    read: Arc<Mutex<Read<T>>>,
+    worker: tokio::sync::Mutex<Worker<Option<T>>>,
+    last: Mutex<Option<(Instant, T)>>,
+}
+
+impl<T: Clone + Send + 'static> Sampler<T> {
+    /// `read` may block.
+    pub fn new(read: impl FnMut() -> Option<T> + Send + 'static) -> Self {
+        let (worker, last) = Default::default();
+        Self { read: Arc::new(Mutex::new(read)), worker, last }
+    }
+
+    /// `None` if the host cannot be read.
+    pub async fn get(&self) -> Option<T> {
+        let asked = Instant::now();
+        let fresh = || {
+            let last = lock(&self.last);
+            last.as_ref()
+                .filter(|(began, _)| asked < *began + FRESH_FOR)
+                .map(|(_, sample)| sample.clone())
+        };
+        if let Some(sample) = fresh() {
+            return Some(sample);
+        }
+        let mut worker = self.worker.lock().await;
+        if let Some(sample) = fresh() {
+            return Some(sample);
+        }
+        worker.settle(READ_LIMIT).await;
+        let (read, began) = (self.read.clone(), Instant::now());
+        let sample = worker.run(READ_LIMIT, move || lock(&read)()).await??;
+        *lock(&self.last) = Some((began, sample.clone()));
+        Some(sample)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sample_is_shared_and_never_a_second_old() {
+        let mut count = 0;
+        let sampler = Sampler::new(move || {
+            count += 1;
+            Some(count)
+        });
+        assert_eq!(tokio::join!(sampler.get(), sampler.get()), (Some(1), Some(1)));
+        tokio::time::advance(Duration::from_millis(900)).await;
+        assert_eq!(sampler.get().await, Some(2));
+    }
+}

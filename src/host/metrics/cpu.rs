@@ -1,0 +1,94 @@
+//! CPU time, the scheduler's counters and the load.
+
+use std::io;
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::number;
+use crate::{
+    host::tree::{Tree, rows, table_value},
+    service::exposition::Exposition,
+};
+
+pub fn ticks_per_second() -> f64 {
+    sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as f64
+}
+
+pub fn times(tree: &Tree, stat: &str, out: &mut Exposition) -> io::Result<()> {
+    const MODES: [&str; 8] =
+        ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
+    let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
+    let (cpus, ticks) = (lines.filter(|(cpu, _)| !cpu.is_empty()), ticks_per_second());
+    for (name, help, modes, skipped) in [
+        ("node_cpu_seconds_total", "Time that each CPU spent in each mode.", &MODES[..], 0),
+        (
+            "node_cpu_guest_seconds_total",
+            "Time that each CPU ran guests.",
+            &MODES[..2],
+            MODES.len(),
+        ),
+    ] {
+        let mut family = out.family(name, help);
+        for (cpu, columns) in cpus.clone() {
+            let values = columns.split_ascii_whitespace().skip(skipped).filter_map(number);
+            for (mode, value) in modes.iter().zip(values) {
+                family.with(&[("cpu", cpu), ("mode", mode)], value / ticks);
+            }
+        }
+    }
+    throttles(&tree.under("sys/devices/system/cpu"), cpus.map(|(cpu, _)| cpu), out);
+    Ok(())
+}
+
+fn throttles<'a>(folder: &Tree, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
+    let (mut cores, mut packages) =
+        (std::collections::BTreeMap::new(), std::collections::BTreeMap::new());
+    for cpu in cpus.map(|cpu| folder.under(&format!("cpu{cpu}"))) {
+        // Either every CPU counts these, or none does.
+        let Some(count) = cpu.value::<u64>("thermal_throttle/core_throttle_count") else { break };
+        let id = |name: &str| cpu.value::<String>(&format!("topology/{name}")).unwrap_or_default();
+        let package = id("physical_package_id");
+        cores.entry((package.clone(), id("core_id"))).or_insert(count);
+        packages
+            .entry(package)
+            .or_insert_with(|| cpu.value::<u64>("thermal_throttle/package_throttle_count"));
+    }
+    if cores.is_empty() {
+        return;
+    }
+    let mut family =
+        out.family("node_cpu_core_throttles_total", "Times that a core was slowed for heat.");
+    for ((package, core), count) in &cores {
+        family.with(&[("core", core), ("package", package)], count);
+    }
+    let mut family =
+        out.family("node_cpu_package_throttles_total", "Times that a package was slowed for heat.");
+    for (package, count) in
+        packages.iter().filter_map(|(package, count)| Some((package, (*count)?)))
+    {
+        family.with(&[("package", package)], count);
+    }
+}
+
+pub fn scheduler(stat: &str, out: &mut Exposition) -> io::Result<()> {
+    for (key, name, help) in [
+        ("intr", "node_intr_total", "Interrupts served."),
+        ("ctxt", "node_context_switches_total", "Context switches."),
+        ("processes", "node_forks_total", "Processes and threads started."),
+        ("btime", "node_boot_time_seconds", "When the host booted."),
+        ("procs_running", "node_procs_running", "Processes that can run now."),
+        ("procs_blocked", "node_procs_blocked", "Processes that wait for I/O."),
+    ] {
+        out.single(name, help, table_value(stat, key).ok_or(io::ErrorKind::InvalidData)?);
+    }
+    Ok(())
+}
+
+pub fn load(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+    let table = tree.read("proc/loadavg")?;
+    let averages = rows(&table).flatten().filter_map(number);
+    for (name, average) in ["node_load1", "node_load5", "node_load15"].into_iter().zip(averages) {
+        out.single(name, "The load average over that many minutes.", average);
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The host's metrics, under node_exporter's names, labels and units.
+
+mod clock;
+mod cpu;
+mod hwmon;
+mod kernel;
+mod network;
+mod storage;
+
+use std::{io, time::Instant};
+
+pub use cpu::ticks_per_second;
+pub use network::interfaces;
+
+use super::{mounts::Gauge, tree::Tree};
+use crate::service::exposition::Exposition;
+
+/// Reads one host, and remembers which of its mounts hang.
+pub struct Collector {
+    tree: Tree,
+    gauge: Gauge,
+}
+
+type Collect<'a> = &'a mut dyn FnMut(&Tree, &mut Exposition) -> io::Result<()>;
+
+impl Collector {
+    pub fn new(tree: Tree) -> Self {
+        Self { tree, gauge: Gauge::default() }
+    }
+
+    pub fn collect(&mut self) -> String {
+        let stat = self.tree.read("proc/stat").map_err(|error| error.kind());
+        // Those that may be slow come first, so that the others' samples are the fresher.
+        let collectors: [(&str, Collect); 16] = [
+            ("filesystem", &mut |tree, out| storage::filesystems(tree, &mut self.gauge, out)),
+            ("hwmon", &mut hwmon::collect),
+            ("cpu", &mut |tree, out| cpu::times(tree, stat.as_deref().map_err(|e| *e)?, out)),
+            ("stat", &mut |_, out| cpu::scheduler(stat.as_deref().map_err(|e| *e)?, out)),
+            ("loadavg", &mut cpu::load),
+            ("pressure", &mut kernel::pressure),
+            ("meminfo", &mut kernel::memory),
+            ("vmstat", &mut kernel::paging),
+            ("filefd", &mut kernel::descriptors),
+            ("uname", &mut kernel::uname),
+            ("os", &mut kernel::os),
+            ("diskstats", &mut storage::disks),
+            ("netdev", &mut network::traffic),
+            ("sockstat", &mut network::sockets),
+            ("time", &mut clock::time),
+            ("timex", &mut clock::discipline),
+        ];
+        let mut out = Exposition::default();
+        let results = collectors.map(|(name, collect)| {
+            let started = Instant::now();
+            (name, collect(&self.tree, &mut out).is_ok(), started.elapsed())
+        });
+        let mut family = out
+            .family("node_scrape_collector_success", "Whether a collector could read its source.");
+        for (name, success, _) in results {
+            family.with(&[("collector", name)], u8::from(success));
+        }
+        let mut family =
+            out.family("node_scrape_collector_duration_seconds", "How long a collector took.");
+        for (name, _, took) in results {
+            family.with(&[("collector", name)], took.as_secs_f64());
+        }
+        out.into_text()
+    }
+}
+
+fn number(word: &str) -> Option<f64> {
+    word.parse().ok()
+}
+
+/// `word` if it is safe within a metric's name.
+fn name_part(word: &str) -> Option<&str> {
+    word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(word)
+}

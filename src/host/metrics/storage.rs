@@ -1,0 +1,167 @@
+//! File systems and block devices.
+
+use std::{collections::HashSet, io};
+
+use nix::sys::statvfs::Statvfs;
+
+use super::number;
+use crate::{
+    host::{
+        mounts::{self, Gauge, Mount},
+        tree::{Tree, rows},
+    },
+    service::exposition::{Exposition, Labels},
+};
+
+/// Whether a mount holds data, as opposed to the kernel's interfaces or a container's layers.
+fn holds_data(mount: &Mount) -> bool {
+    const KINDS: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs fusectl \
+        hugetlbfs iso9660 mqueue nsfs overlay proc procfs pstore rpc_pipefs securityfs selinuxfs squashfs \
+        sysfs tracefs";
+    const BELOW: [&str; 6] = [
+        "/dev/",
+        "/proc/",
+        "/sys/",
+        "/run/credentials/",
+        "/var/lib/docker/",
+        "/var/lib/containers/storage/",
+    ];
+    let point = mount.point.as_str();
+    !(KINDS.split(' ').any(|kind| kind == mount.kind)
+        || ["/dev", "/proc", "/sys"].contains(&point)
+        || BELOW.iter().any(|folder| point.starts_with(folder)))
+}
+
+pub fn filesystems(tree: &Tree, gauge: &mut Gauge, out: &mut Exposition) -> io::Result<()> {
+    let (all, mut seen) = (mounts::list(tree)?, HashSet::new());
+    // Of the mounts stacked on one point, only the last can be measured.
+    let mounts: Vec<&Mount> =
+        all.iter().rev().filter(|mount| seen.insert(&mount.point) && holds_data(mount)).collect();
+    let sizes = gauge.measure(&mounts.iter().map(|mount| mount.point.as_str()).collect::<Vec<_>>());
+    let label = |m: &&Mount| {
+        Labels::of(&[("device", &m.device), ("fstype", &m.kind), ("mountpoint", &m.point)])
+    };
+    let labels: Vec<Labels> = mounts.iter().map(label).collect();
+
+    let mut column =
+        |name: &str, help: &str, value: &dyn Fn(&Mount, Option<&Statvfs>) -> Option<u64>| {
+            let mut family = out.family(name, help);
+            for ((mount, size), labels) in mounts.iter().zip(&sizes).zip(&labels) {
+                if let Some(value) = value(mount, size.as_ref()) {
+                    family.sample(labels, value);
+                }
+            }
+        };
+    let bytes = |size: Option<&Statvfs>, blocks: fn(&Statvfs) -> u64| {
+        size.map(|size| blocks(size).saturating_mul(size.fragment_size()))
+    };
+    column("node_filesystem_device_error", "Whether it could not be measured.", &|_, size| {
+        Some(size.is_none().into())
+    });
+    column("node_filesystem_readonly", "Whether it is read-only.", &|mount, size| {
+        size.map(|_| mount.read_only.into())
+    });
+    column("node_filesystem_size_bytes", "Its size.", &|_, size| bytes(size, Statvfs::blocks));
+    column("node_filesystem_free_bytes", "Its free space.", &|_, size| {
+        bytes(size, Statvfs::blocks_free)
+    });
+    column("node_filesystem_avail_bytes", "Its space for users other than root.", &|_, size| {
+        bytes(size, Statvfs::blocks_available)
+    });
+    column("node_filesystem_files", "Its inodes.", &|_, size| size.map(Statvfs::files));
+    column("node_filesystem_files_free", "Its free inodes.", &|_, size| {
+        size.map(Statvfs::files_free)
+    });
+    Ok(())
+}
+
+const SECTOR: f64 = 512.0;
+const MILLISECOND: f64 = 0.001;
+
+/// The columns of /proc/diskstats, each with its unit.
+const COLUMNS: [(&str, f64); 17] = [
+    ("reads_completed_total", 1.0),
+    ("reads_merged_total", 1.0),
+    ("read_bytes_total", SECTOR),
+    ("read_time_seconds_total", MILLISECOND),
+    ("writes_completed_total", 1.0),
+    ("writes_merged_total", 1.0),
+    ("written_bytes_total", SECTOR),
+    ("write_time_seconds_total", MILLISECOND),
+    ("io_now", 1.0),
+    ("io_time_seconds_total", MILLISECOND),
+    ("io_time_weighted_seconds_total", MILLISECOND),
+    ("discards_completed_total", 1.0),
+    ("discards_merged_total", 1.0),
+    ("discarded_sectors_total", 1.0),
+    ("discard_time_seconds_total", MILLISECOND),
+    ("flush_requests_total", 1.0),
+    ("flush_requests_time_seconds_total", MILLISECOND),
+];
+
+/// False for a partition, whose I/O its disk counts too, and for RAM, loop and floppy devices.
+fn is_disk(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let drive = ["hd", "sd", "vd", "xvd"]
+        .iter()
+        .any(|bus| stem.strip_prefix(bus).is_some_and(|letter| letter.len() == 1));
+    stem == name
+        || !(drive
+            || ["ram", "loop", "fd"].contains(&stem)
+            || stem.starts_with("nvme") && stem.ends_with('p'))
+}
+
+pub fn disks(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+    let table = tree.read("proc/diskstats")?;
+    let disks: Vec<Vec<&str>> =
+        rows(&table).filter(|row| row.len() > 3 && is_disk(row[2])).collect();
+    let mut family = out.family("node_disk_info", "What udev knows of a disk.");
+    for row in &disks {
+        let udev = tree.read(&format!("run/udev/data/b{}:{}", row[0], row[1])).unwrap_or_default();
+        let property = |key: &str| {
+            udev.lines()
+                .find_map(|line| line.strip_prefix("E:")?.strip_prefix(key)?.strip_prefix('='))
+                .unwrap_or_default()
+        };
+        let serial = ["SCSI_IDENT_SERIAL", "ID_SERIAL_SHORT"]
+            .map(property)
+            .into_iter()
+            .find(|serial| !serial.is_empty());
+        let labels = [
+            ("device", row[2]),
+            ("major", row[0]),
+            ("minor", row[1]),
+            ("model", property("ID_MODEL")),
+            ("path", property("ID_PATH")),
+            ("revision", property("ID_REVISION")),
+            ("serial", serial.unwrap_or_default()),
+            ("wwn", property("ID_WWN")),
+        ];
+        family.with(&labels, 1);
+    }
+    let labels: Vec<Labels> = disks.iter().map(|row| Labels::of(&[("device", row[2])])).collect();
+    for (index, (column, unit)) in COLUMNS.iter().enumerate() {
+        let name = format!("node_disk_{column}");
+        let mut family = out.family(&name, "A column of /proc/diskstats.");
+        for (row, labels) in disks.iter().zip(&labels) {
+            // Older kernels have fewer columns.
+            if let Some(value) = row.get(3 + index).and_then(|word| number(word)) {
+                family.sample(labels, value * unit);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn partitions_are_not_disks() {
+        let names =
+            ["sda", "sda1", "xvdb2", "nvme0n1", "nvme0n1p2", "loop7", "dm-0", "md0", "zram0"];
+        assert_eq!(
+            names.into_iter().filter(|name| super::is_disk(name)).collect::<Vec<_>>(),
+            ["sda", "nvme0n1", "dm-0", "md0", "zram0"]
+        );
+    }
+}

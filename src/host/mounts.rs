@@ -1,0 +1,168 @@
+//! The host's mounts, and their sizes, read so that a dead one cannot hang its caller.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, Weak, mpsc},
+    time::Duration,
+};
+
+use nix::sys::statvfs::{Statvfs, statvfs};
+
+use super::tree::{Tree, rows};
+use crate::service::task::lock;
+
+/// A mount that takes longer than this to answer is left out until it has answered.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mount {
+    pub device: String,
+    pub point: String,
+    pub kind: String,
+    pub read_only: bool,
+}
+
+/// The mounts as PID 1 sees them. The service's sandbox makes its own look read-only.
+pub fn list(tree: &Tree) -> io::Result<Vec<Mount>> {
+    match tree.read("proc/1/mountinfo") {
+        Ok(table) => Ok(parse(&table, true)),
+        // With hidepid, only a file system's own flag can be believed.
+        Err(_) => tree.read("proc/self/mountinfo").map(|table| parse(&table, false)),
+    }
+}
+
+fn parse(mountinfo: &str, trust_mount_flags: bool) -> Vec<Mount> {
+    let read_only = |options: &str| options.split(',').any(|option| option == "ro");
+    let mount = |row: Vec<&str>| {
+        let (&[_, _, _, _, point, flags], rest) = row.split_first_chunk()?;
+        let rest = rest.splitn(2, |word| *word == "-").nth(1)?;
+        Some(Mount {
+            kind: unescape(rest.first()?),
+            // A mount may have an empty source.
+            device: if rest.len() > 2 { unescape(rest[1]) } else { String::new() },
+            point: unescape(point),
+            read_only: read_only(rest.last()?) || trust_mount_flags && read_only(flags),
+        })
+    };
+    rows(mountinfo).filter_map(mount).collect()
+}
+
+/// The kernel escapes these four characters and no others. The backslash must come last.
+fn unescape(word: &str) -> String {
+    if !word.contains('\\') {
+        return word.to_owned();
+    }
+    word.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+/// Measures file systems. Each one that hangs keeps one thread, and is not asked again meanwhile.
+#[derive(Debug, Default)]
+pub struct Gauge {
+    stuck: HashMap<String, Weak<Sizes>>,
+}
+
+type Sizes = Mutex<Vec<Option<Statvfs>>>;
+
+impl Gauge {
+    /// The size at each of `points`, or `None` where it fails or hangs.
+    pub fn measure(&mut self, points: &[&str]) -> Vec<Option<Statvfs>> {
+        self.measure_with(points, |point| statvfs(point).ok())
+    }
+
+    fn measure_with(
+        &mut self,
+        points: &[&str],
+        probe: fn(&str) -> Option<Statvfs>,
+    ) -> Vec<Option<Statvfs>> {
+        self.stuck.retain(|_, thread| thread.strong_count() > 0);
+        let mut sizes = Vec::new();
+        while sizes.len() < points.len() {
+            let askable =
+                |point: &&str| (!self.stuck.contains_key(*point)).then(|| point.to_string());
+            let (found, thread) =
+                measure_until_stuck(points[sizes.len()..].iter().map(askable).collect(), probe);
+            sizes.extend(found);
+            if let Some(point) = points.get(sizes.len()) {
+                self.stuck.insert(point.to_string(), thread);
+                sizes.push(None);
+            }
+        }
+        sizes
+    }
+}
+
+/// The sizes before the first point that hangs, and a handle that lives as long as the thread.
+fn measure_until_stuck(
+    points: Vec<Option<String>>,
+    probe: fn(&str) -> Option<Statvfs>,
+) -> (Vec<Option<Statvfs>>, Weak<Sizes>) {
+    let sizes = Arc::new(Sizes::default());
+    let (theirs, (finish, finished)) = (sizes.clone(), mpsc::channel::<()>());
+    // If no thread can be had, `finish` is dropped with the closure, and the wait ends.
+    let _ = std::thread::Builder::new().spawn(move || {
+        let _finish = finish;
+        for point in points {
+            let size = point.and_then(|point| probe(&point));
+            lock(&theirs).push(size);
+            if Arc::strong_count(&theirs) == 1 {
+                return;
+            }
+        }
+    });
+    let mut progress = 0;
+    while finished.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout)
+        && std::mem::replace(&mut progress, lock(&sizes).len()) != progress
+    {}
+    (lock(&sizes).clone(), Arc::downgrade(&sizes))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::host::tree::fake;
+
+    const TABLE: &str = "22 1 8:1 / /my\\040data\\134040 ro,relatime shared:1 - ext4 /dev/sda1 rw\n\
+        23 1 8:2 / /broken rw - xfs /dev/sda2 ro,noquota\n24 1 0:5 / /x rw - tmpfs  rw\njunk";
+
+    #[test]
+    fn read_only_is_as_the_host_sees_it() {
+        let seen = |file| {
+            let mounts = list(&fake(&[(file, TABLE)]).0).unwrap();
+            mounts
+                .into_iter()
+                .map(|mount| format!("{} {}", mount.point, mount.read_only))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(seen("proc/1/mountinfo"), ["/my data\\040 true", "/broken true", "/x false"]);
+        assert_eq!(
+            seen("proc/self/mountinfo"),
+            ["/my data\\040 false", "/broken true", "/x false"]
+        );
+    }
+
+    #[test]
+    fn a_hung_mount_costs_one_thread_and_its_own_size() {
+        static HUNG: AtomicUsize = AtomicUsize::new(0);
+        let probe = |point: &str| {
+            if point == "/dead" {
+                HUNG.fetch_add(1, Ordering::Relaxed);
+                loop {
+                    std::thread::park();
+                }
+            }
+            statvfs(point).ok()
+        };
+        let mut gauge = Gauge::default();
+        for _ in 0..500 {
+            let sizes = gauge.measure_with(&["/", "/dead", "/no/such", "/"], probe);
+            assert_eq!(
+                sizes.iter().map(Option::is_some).collect::<Vec<_>>(),
+                [true, false, false, true]
+            );
+        }
+        assert_eq!(HUNG.load(Ordering::Relaxed), 1);
+    }
+}

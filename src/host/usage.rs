@@ -1,0 +1,161 @@
+//! What the Node is using now, as the kubelet's stats report it. In a limited container, that is
+//! what the container uses.
+
+use serde::Serialize;
+
+use super::{
+    cgroup::Cgroup,
+    facts, metrics,
+    tree::{Tree, rows, table_value},
+};
+use crate::model::facts::Headroom;
+
+#[derive(Debug, Clone, Default)]
+pub struct Usage {
+    pub boot_time: u64,
+    pub cpu_nanoseconds: u64,
+    pub cpus: u64,
+    pub memory: Headroom,
+    /// With the page cache.
+    pub memory_used: u64,
+    pub anonymous: u64,
+    pub page_faults: u64,
+    pub major_page_faults: u64,
+    pub swap: Headroom,
+    pub pids: Option<Headroom>,
+}
+
+impl Usage {
+    pub fn read(tree: &Tree) -> Option<Self> {
+        let (stat, meminfo) = (tree.read("proc/stat").ok()?, tree.read("proc/meminfo").ok()?);
+        let (vmstat, cgroup) = (tree.read("proc/vmstat").unwrap_or_default(), Cgroup::top(tree));
+        let bytes = |key| table_value(&meminfo, key).map(|kib| kib.saturating_mul(1024));
+        let host = Headroom { total: bytes("MemTotal")?, available: bytes("MemAvailable")? };
+        let memory = cgroup.memory(host);
+        let (used, anonymous) = match memory.total < host.total {
+            true => (
+                cgroup.memory_used(),
+                cgroup.memory_stat("anon").or_else(|| cgroup.memory_stat("rss")),
+            ),
+            false => {
+                (bytes("MemFree").map(|free| host.total.saturating_sub(free)), bytes("AnonPages"))
+            }
+        };
+        let cpus = stat.lines().filter(|line| line.starts_with("cpu")).count().saturating_sub(1);
+        Some(Self {
+            boot_time: table_value(&stat, "btime")?,
+            cpu_nanoseconds: cgroup.cpu_nanoseconds().or_else(|| busy_nanoseconds(&stat))?,
+            cpus: cgroup.cpu_thousandths(cpus as u64).div_ceil(1000),
+            memory_used: used?.max(memory.used()),
+            memory,
+            anonymous: anonymous.unwrap_or(0),
+            page_faults: table_value(&vmstat, "pgfault").unwrap_or(0),
+            major_page_faults: table_value(&vmstat, "pgmajfault").unwrap_or(0),
+            swap: Headroom {
+                total: bytes("SwapTotal").unwrap_or(0),
+                available: bytes("SwapFree").unwrap_or(0),
+            },
+            pids: facts::pids(tree),
+        })
+    }
+
+    /// The memory that the kernel could not give to a new process. Page cache is not part of it.
+    pub fn working_set(&self) -> u64 {
+        self.memory.used()
+    }
+}
+
+fn busy_nanoseconds(stat: &str) -> Option<u64> {
+    let total = rows(stat).next()?;
+    // user, nice, system, irq and softirq.
+    let busy = [1, 2, 3, 6, 7].iter().map(|&column| total.get(column)?.parse::<f64>().ok());
+    Some((busy.sum::<Option<f64>>()? / metrics::ticks_per_second() * 1e9) as u64)
+}
+
+/// Pressure stall information for one resource.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Stalls {
+    pub full: Stall,
+    pub some: Stall,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Stall {
+    /// In microseconds.
+    pub total: u64,
+    avg10: f64,
+    avg60: f64,
+    avg300: f64,
+}
+
+impl Stalls {
+    pub fn read(tree: &Tree, resource: &str) -> Option<Self> {
+        let table = tree.read(&format!("proc/pressure/{resource}")).ok()?;
+        let stall = |name: &str| {
+            let row = rows(&table).find(|row| row.first() == Some(&name))?;
+            let field = |index: usize| row.get(index)?.split_once('=')?.1.parse::<f64>().ok();
+            Some(Stall {
+                avg10: field(1)?,
+                avg60: field(2)?,
+                avg300: field(3)?,
+                total: field(4)? as u64,
+            })
+        };
+        Some(Self { some: stall("some")?, full: stall("full").unwrap_or_default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::tree::fake;
+
+    const GIB: u64 = 1 << 30;
+
+    fn usage(cgroup: &[(&str, &str)]) -> Usage {
+        let stat = "cpu  100 0 50 9000 700 25 25 0 0 0\ncpu0 1\ncpu1 1\nbtime 7\n";
+        // A database: 64 GiB, nearly all of it cache.
+        let meminfo = "MemTotal: 67108864 kB\nMemFree: 1048576 kB\nMemAvailable: 50331648 kB\n";
+        let files: Vec<_> = [("proc/stat", stat), ("proc/meminfo", meminfo)]
+            .iter()
+            .chain(cgroup)
+            .copied()
+            .collect();
+        Usage::read(&fake(&files).0).unwrap()
+    }
+
+    #[test]
+    fn page_cache_is_not_working_set() {
+        let host = usage(&[]);
+        assert_eq!((host.working_set(), host.memory_used, host.cpus), (16 * GIB, 63 * GIB, 2));
+        assert_eq!(host.cpu_nanoseconds, 2_000_000_000);
+    }
+
+    #[test]
+    fn a_container_reads_alike_on_cgroup_v1_and_v2() {
+        let v2 = usage(&[
+            ("sys/fs/cgroup/memory.max", "4294967296"),
+            ("sys/fs/cgroup/memory.current", "3221225472"),
+            (
+                "sys/fs/cgroup/memory.stat",
+                "anon 5\nactive_file 1073741824\ninactive_file 1073741824",
+            ),
+            ("sys/fs/cgroup/cpu.stat", "usage_usec 9"),
+        ]);
+        let v1 = usage(&[
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "4294967296"),
+            ("sys/fs/cgroup/memory/memory.usage_in_bytes", "3221225472"),
+            (
+                "sys/fs/cgroup/memory/memory.stat",
+                "total_rss 5\ntotal_active_file 1073741824\ntotal_inactive_file 1073741824",
+            ),
+            ("sys/fs/cgroup/cpuacct/cpuacct.usage", "9000"),
+        ]);
+        for usage in [v1, v2] {
+            assert_eq!(
+                (usage.working_set(), usage.memory_used, usage.anonymous, usage.cpu_nanoseconds),
+                (GIB, 3 * GIB, 5, 9000)
+            );
+        }
+    }
+}

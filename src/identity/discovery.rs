@@ -1,0 +1,87 @@
+//! Learns a cluster's certificate authority from a server that is not yet trusted.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    cluster::{Client, Credential, Failure, Server, kubeconfig, paths},
+    model::{
+        problem::Problem,
+        text::some_of,
+        token::{KeyHash, Token},
+    },
+    pki::{Roots, discovery},
+};
+
+/// The cluster signs for a new token within moments.
+const SIGNATURE_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct ClusterInfo {
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+pub fn expired_token(token: &Token) -> Problem {
+    let cause = format!(
+        "The cluster does not accept token {}: it has expired, or was deleted or mistyped",
+        token.id()
+    );
+    let remedy =
+        "Get another with `kubeadm token create --print-join-command` or `hostlet registry token`.";
+    Problem::blocking("BadToken", cause, remedy)
+}
+
+/// The token is not sent: only its signature is checked.
+pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Result<Roots, Problem> {
+    let (anyone, deadline) = (
+        Client::new(Credential::trusting_anyone(server.clone())?),
+        Instant::now() + SIGNATURE_WAIT,
+    );
+    let (text, signature) = loop {
+        let mut data = fetch(&anyone).await?;
+        match data.remove("kubeconfig").zip(data.remove(&discovery::signature_key(token))) {
+            Some(signed) => break signed,
+            None if Instant::now() < deadline => sleep(SIGNATURE_WAIT / 20).await,
+            None => return Err(expired_token(token)),
+        }
+    };
+    if !discovery::is_signed(token, &text, &signature) {
+        return Err(expired_token(token));
+    }
+    let roots = kubeconfig::authority(&text).unwrap_or_default();
+    let pinned = roots.pinned(pins).ok_or_else(|| {
+        let cause = format!("The CA of {server} has the hash {}, not {}", some_of(roots.key_hashes()), some_of(pins));
+        let remedy = "Copy the hash again from the cluster itself. If it was right, this server is not that cluster.";
+        Problem::blocking("WrongHash", cause, remedy)
+    })?;
+    // Whoever knows the token could have added a CA to the bundle, so a pinned one must vouch for it.
+    let verified = Client::new(Credential::new(server.clone(), pinned, None, None)?);
+    if fetch(&verified).await?.get("kubeconfig") != Some(&text) {
+        return Err(Problem::passing(
+            "WrongHash",
+            "cluster-info changed while it was being read",
+            "Try again.",
+        ));
+    }
+    Ok(roots)
+}
+
+async fn fetch(client: &Client) -> Result<BTreeMap<String, String>, Problem> {
+    match client.get::<ClusterInfo>(paths::CLUSTER_INFO).await {
+        Ok(info) => Ok(info.data),
+        Err(failure @ (Failure::Gone | Failure::Unauthorized | Failure::Refused { .. })) => {
+            let cause = format!(
+                "This cluster does not publish kube-public/cluster-info to strangers ({failure})"
+            );
+            Err(Problem::blocking(
+                "NoClusterInfo",
+                cause,
+                "Give its CA as a file: --ca-file, or join.ca_file.",
+            ))
+        }
+        Err(failure) => Err(client.explain("", "read cluster-info", &failure)),
+    }
+}

@@ -1,0 +1,103 @@
+//! Joins with a token, and rotates the certificate that joining gave.
+
+use super::{
+    discovery::{self, expired_token},
+    signing::{self, Purpose},
+    store,
+};
+use crate::{
+    cluster::{Client, Credential, Failure, Secret, Server, kubeconfig::Sources, paths},
+    config::{Invitation, TokenSource, Trust},
+    host,
+    model::{
+        declared::Mode, facts::System, names::NodeName, node::Node, problem::Problem, token::Token,
+    },
+    plan::adoption,
+    service::state::StateDir,
+};
+
+/// Stores a new credential. `progress` is told of each step, and `waiting` of a slow approval.
+pub async fn join(
+    invitation: &Invitation,
+    (name, mode): (&NodeName, Mode),
+    state: &StateDir,
+    progress: impl Fn(&str),
+    waiting: impl Fn(Problem),
+) -> Result<(), Problem> {
+    let server = Server::parse(&invitation.server, None).ok_or_else(|| {
+        Problem::blocking(
+            "BadServer",
+            format!("{:?} is not a server", invitation.server),
+            "Use HOST:PORT.",
+        )
+    })?;
+    let source = invitation.token.clone();
+    let token = state.off_thread(|_| read_token(source)).await?;
+    let roots = match invitation.trust.clone() {
+        Trust::Hashes(pins) => discovery::discover(&server, &token, &pins).await?,
+        Trust::File(file) => state.off_thread(move |_| Sources::default().roots(&file)).await?,
+    };
+    progress(&format!("Found the cluster at {server}."));
+
+    let client =
+        Client::new(Credential::new(server, roots, None, Some(Secret::new(token.expose())))?);
+    let node = client.find::<Node>(&paths::node(name)).await.map_err(|failure| match failure {
+        Failure::Unauthorized => expired_token(&token),
+        Failure::Refused { message, .. } => Problem::blocking(
+            "Forbidden",
+            format!("Cannot check that the name {name} is free: {message}"),
+            "Let the token's group get nodes, as kubeadm's role kubeadm:get-nodes does.",
+        ),
+        _ => client.explain(name.as_str(), "read the Node", &failure),
+    })?;
+    let system = host::facts::system(&System::default());
+    if let Some(obstacle) =
+        node.and_then(|node| adoption::obstacle_to_joining(&node, mode, &system))
+    {
+        return Err(obstacle);
+    }
+
+    progress(&format!("Requesting a certificate for {}.", name.user()));
+    let issued = signing::obtain(&client, state, name, Purpose::Client, waiting).await?;
+    let cluster = client.credential();
+    // A serving certificate may be another cluster's.
+    state
+        .off_thread(move |state| {
+            state.remove(store::SERVING).and_then(|()| store::save(state, &cluster, &issued))
+        })
+        .await
+}
+
+fn read_token(source: TokenSource) -> Result<Token, Problem> {
+    match source {
+        TokenSource::Given(token) => Ok(token),
+        TokenSource::File(file) => {
+            String::from_utf8_lossy(&Sources::default().read(&file)?).parse().map_err(|rule| {
+                Problem::blocking(
+                    "BadToken",
+                    format!("{} holds no token: {rule}", file.display()),
+                    "Put only the token in it.",
+                )
+            })
+        }
+    }
+}
+
+/// Stores the successor of the certificate that `client` has.
+pub async fn rotate(
+    client: &Client,
+    name: &NodeName,
+    state: &StateDir,
+    waiting: impl Fn(Problem),
+) -> Result<(), Problem> {
+    let current = client.credential();
+    let issued = signing::obtain(client, state, name, Purpose::Client, waiting).await?;
+    state
+        .off_thread(move |state| match store::load(state) {
+            // `hostlet join` or `leave` came in between, and has the last word.
+            Ok(stored) if stored != *current => state.remove(Purpose::Client.key_file()),
+            _ if store::has_left(state) => Ok(()),
+            _ => store::save(state, &current, &issued),
+        })
+        .await
+}

@@ -1,0 +1,170 @@
+//! Asks the cluster to sign a key, with one request however often that is interrupted.
+//!
+//! The key waits in the state folder, and the request is named after it and what it asks for.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::Method;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{
+    cluster::{
+        Client, Failure, paths,
+        watch::{Seen, Watcher},
+    },
+    model::{
+        names::NodeName,
+        problem::Problem,
+        signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
+    },
+    pki::{Identity, issue::PrivateKey, key_hash},
+    service::state::StateDir,
+};
+
+/// Automatic approval is quicker than this.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose<'a> {
+    Client,
+    /// With the names and addresses to serve under.
+    Serving(&'a [String]),
+}
+
+/// In PEM.
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Purpose<'_> {
+    pub fn key_file(self) -> &'static str {
+        match self {
+            Self::Client => "client.pending.key",
+            Self::Serving(_) => "serving.pending.key",
+        }
+    }
+}
+
+/// How the names of a Node's requests begin.
+pub fn name_prefix(node: &NodeName) -> String {
+    format!("hostlet-{}-", hex::encode(&key_hash(node.as_str().as_bytes()).0[..4]))
+}
+
+pub fn pending(name: &str) -> Problem {
+    let remedy = format!("As an administrator, run: kubectl certificate approve {name}");
+    Problem::blocking(
+        "CertificatePending",
+        format!("The certificate request {name} has not been approved and signed"),
+        remedy,
+    )
+}
+
+/// Waits for as long as the request is pending, and tells `waiting` so once that is news.
+pub async fn obtain(
+    client: &Client,
+    state: &StateDir,
+    node: &NodeName,
+    purpose: Purpose<'_>,
+    waiting: impl Fn(Problem),
+) -> Result<Issued, Problem> {
+    let file = purpose.key_file();
+    let key = state.off_thread(move |state| pending_key(state, file)).await?;
+    // Before 1.27, a client's request without "key encipherment" is never approved.
+    let (signer, usages, names): (_, &[_], _) = match purpose {
+        Purpose::Client => {
+            (CLIENT_SIGNER, &["digital signature", "key encipherment", "client auth"], &[][..])
+        }
+        Purpose::Serving(names) => (SERVING_SIGNER, &["digital signature", "server auth"], names),
+    };
+    let name = name_prefix(node)
+        + &hex::encode(&key_hash(&[key.public(), names.join(" ").into()].concat()).0[..8]);
+    let spec = json!({"request": BASE64_STANDARD.encode(key.request(node, names)?), "signerName": signer, "usages": usages});
+    let failed = |failure| client.explain(node.as_str(), "request a certificate", &failure);
+    let object = json!({"metadata": {"name": name}, "spec": spec});
+    let request = match client
+        .write::<SigningRequest>(Method::POST, paths::SIGNING_REQUESTS, &object)
+        .await
+    {
+        Ok(request) if !request.is_pending() => request,
+        Ok(_) | Err(Failure::Exists) => {
+            let remind = async {
+                sleep(PATIENCE).await;
+                waiting(pending(&name));
+                std::future::pending().await
+            };
+            tokio::select! {
+                decided = decision(client, &name) => decided.map_err(failed)?,
+                never = remind => never,
+            }
+        }
+        Err(failure) => return Err(failed(failure)),
+    };
+    let issued = issued(&request, &key);
+    // A denied serving request stays the only one until the cluster drops it, so as not to nag.
+    if issued.is_err() && (request.rejection().is_none() || matches!(purpose, Purpose::Client)) {
+        state.off_thread(move |state| state.remove(file)).await?;
+    }
+    issued
+}
+
+fn pending_key(state: &StateDir, file: &str) -> Result<PrivateKey, Problem> {
+    if let Some(key) = std::fs::read_to_string(state.file(file))
+        .ok()
+        .and_then(|pem| PrivateKey::from_pem(&pem).ok())
+    {
+        return Ok(key);
+    }
+    let key = PrivateKey::generate()?;
+    state.write(file, key.pem().as_bytes()).map(|()| key)
+}
+
+async fn decision(client: &Client, name: &str) -> Result<SigningRequest, Failure> {
+    let mut watcher = Watcher::<SigningRequest>::new(
+        client.clone(),
+        paths::SIGNING_REQUESTS,
+        format!("metadata.name={name}"),
+    );
+    loop {
+        let request = match watcher.next().await {
+            Ok(Seen::All(mut all)) => all.pop(),
+            Ok(Seen::Changed(request)) => Some(request),
+            Ok(Seen::Deleted(_)) => None,
+            Err(Failure::Retry { .. } | Failure::Conflict) => continue,
+            Err(failure) => return Err(failure),
+        };
+        let request =
+            request.ok_or_else(|| Failure::retry(format!("it dropped the request {name}")))?;
+        if !request.is_pending() {
+            return Ok(request);
+        }
+    }
+}
+
+fn issued(request: &SigningRequest, key: &PrivateKey) -> Result<Issued, Problem> {
+    let name = &request.metadata.name;
+    let remedy = format!("Mend the cause, run `kubectl delete csr {name}`, and try again.");
+    if let Some(verdict) = request.rejection() {
+        let cause = format!(
+            "The certificate request {name} is {} ({}): {}",
+            verdict.r#type, verdict.reason, verdict.message
+        );
+        return Err(Problem::blocking("CertificateDenied", cause, remedy));
+    }
+    let pem = request
+        .status
+        .certificate
+        .as_ref()
+        .and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
+    let issued = Issued { certificate: pem.unwrap_or_default(), key: key.pem() };
+    match Identity::from_pem(issued.certificate.as_bytes(), issued.key.as_bytes()) {
+        Ok(_) => Ok(issued),
+        Err(error) => Err(Problem::blocking(
+            "CertificateDenied",
+            format!("The answer to {name} is unusable: {error}"),
+            remedy,
+        )),
+    }
+}
