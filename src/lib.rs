@@ -22,5 +22,6 @@ pub mod endpoint;
 pub mod sync;
 
 pub mod agent;
+pub mod registry;
 
 pub mod cli;

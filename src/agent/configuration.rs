@@ -17,6 +17,7 @@ const SETTLE: Duration = Duration::from_millis(250);
 pub struct Configuration {
     pub settings: Arc<Settings>,
     location: Location,
+    adjust: Box<dyn Fn(&mut Settings) + Send>,
     files: Files,
     /// What is wrong with `files`, if they are not the ones in force.
     fault: Option<Problem>,
@@ -27,7 +28,20 @@ impl Configuration {
     pub fn load(location: Location) -> Result<Self, ConfigError> {
         let files = location.read()?;
         let settings = Arc::new(files.settings()?);
-        Ok(Self { settings, location, files, fault: None, worker: Worker::default() })
+        Ok(Self {
+            settings,
+            location,
+            files,
+            adjust: Box::new(|_| {}),
+            fault: None,
+            worker: Worker::default(),
+        })
+    }
+
+    /// Lets `adjust` have the last word on these settings, and on those of every reload.
+    pub fn adjusted(mut self, adjust: impl Fn(&mut Settings) + Send + 'static) -> Self {
+        adjust(Arc::make_mut(&mut self.settings));
+        Self { adjust: Box::new(adjust), ..self }
     }
 
     pub fn files(&self) -> &Files {
@@ -77,7 +91,8 @@ impl Configuration {
     }
 
     /// A running agent cannot become another Node, and must not put that Node's labels on this one.
-    fn replace(&mut self, new: Settings) -> Result<(), Problem> {
+    fn replace(&mut self, mut new: Settings) -> Result<(), Problem> {
+        (self.adjust)(&mut new);
         let old = &self.settings;
         let fixed = [
             ("node.name", old.node.name != new.node.name),

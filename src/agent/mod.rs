@@ -15,7 +15,7 @@ pub mod survey;
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
+    signal::unix::Signal,
     sync::{Notify, mpsc, watch},
     time::{Instant, sleep_until},
 };
@@ -97,10 +97,7 @@ pub async fn run(
     configuration: Configuration,
     state: StateDir,
 ) -> Result<(), Problem> {
-    let no_signals =
-        |error| Problem::blocking("Signals", format!("Cannot catch signals: {error}"), "");
-    let stop = signals::stop_requested().map_err(no_signals)?;
-    let hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
+    let (stop, hangup) = (signals::stop_requested()?, signals::hangups()?);
     let monitor = Monitor::default();
     let about = watch::Sender::new(About::new(&name, configuration.settings.node.mode));
     let (reload_requests, reloads) = mpsc::channel(8);

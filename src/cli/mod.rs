@@ -3,9 +3,11 @@
 mod check;
 mod completions;
 mod doctor;
+mod embedded;
 mod join;
 mod leave;
 mod options;
+mod registry;
 mod reload;
 mod render;
 mod run;
@@ -45,7 +47,7 @@ const EXIT_STATUS: &str =
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the agent. SIGHUP reloads the configuration; SIGTERM stops it
-    Run,
+    Run(run::Arguments),
     /// Validate the configuration, without the network
     Check,
     /// Print the Node that would be registered
@@ -60,6 +62,9 @@ enum Command {
     Leave,
     /// Find what stops or endangers registration, and print each fix
     Doctor(doctor::Arguments),
+    /// The built-in registry, for hosts that have no cluster
+    #[command(subcommand)]
+    Registry(registry::Command),
     /// Print completions for a shell
     Completions(completions::Arguments),
 }
@@ -90,7 +95,8 @@ impl From<Problem> for Failed {
 pub fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
     let outcome = match command {
-        Command::Run => run::run(&options),
+        Command::Run(arguments) => run::run(&options, &arguments),
+        Command::Registry(command) => registry::run(&options, &command),
         Command::Check => check::run(&options),
         Command::Render(arguments) => render::run(&options, &arguments),
         Command::Status(arguments) => status::run(&options, &arguments),

@@ -1,9 +1,22 @@
 //! `hostlet run`.
 
-use super::{Options, Outcome, block_on, options::Setup};
+use clap::Args;
+
+use super::{Options, Outcome, block_on, embedded, options::Setup};
 use crate::{agent, service::logging};
 
-pub fn run(options: &Options) -> Outcome {
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// Register with a private registry on loopback: no cluster, file or root is needed.
+    /// State is kept under $XDG_STATE_HOME/hostlet
+    #[arg(long)]
+    embedded: bool,
+}
+
+pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+    if arguments.embedded {
+        return embedded::run(options);
+    }
     let Setup { name, configuration, state } = options.setup()?;
     logging::start(&[("NODE", name.as_str())]);
     block_on(agent::run(name, configuration, state))

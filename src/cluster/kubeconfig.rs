@@ -13,7 +13,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{Credential, Secret, Server};
 use crate::{
     model::{problem::Problem, text::shell_word},
-    pki::{Identity, Roots},
+    pki::{Identity, Issued, Roots},
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -121,15 +121,15 @@ pub fn authority(text: &str) -> Option<Roots> {
     Roots::from_pem(&BASE64_STANDARD.decode(data).ok()?).ok()
 }
 
-/// A kubeconfig that needs no other file. `user` is a PEM certificate and its key.
-pub fn write(server: &Server, roots: &Roots, user: Option<(&str, &str)>) -> String {
+/// A kubeconfig that needs no other file.
+pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
     let (server, authority) =
         (serde_json::json!(server.to_string()), BASE64_STANDARD.encode(&roots.pem));
     let cluster = format!(
         "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    \
          server: {server}\n    certificate-authority-data: {authority}\n"
     );
-    let Some((certificate, key)) = user else { return cluster };
+    let Some(Issued { certificate, key }) = user else { return cluster };
     let [certificate, key] = [certificate, key].map(|pem| BASE64_STANDARD.encode(pem));
     format!(
         "{cluster}users:\n- name: hostlet\n  user:\n    client-certificate-data: {certificate}\n    \

@@ -14,7 +14,9 @@ pub use error::ConfigError;
 pub use files::{DEFAULT_FILE, Files, Location};
 pub use join::{Invitation, TokenSource, Trust};
 pub use schema::SECTIONS;
-pub use settings::{EndpointSettings, Listen, NodeSettings, ServingCertificate, Settings};
+pub use settings::{
+    EndpointSettings, KUBELET_PORT, Listen, NodeSettings, ServingCertificate, Settings,
+};
 
 #[cfg(test)]
 mod tests;

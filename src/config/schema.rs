@@ -15,6 +15,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "endpoint",
             "join",
             "logs",
+            "registry",
         ],
     ),
     ("cluster", &["kubeconfig"]),
@@ -26,6 +27,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ),
     ("join", &["server", "token", "token_file", "ca_cert_hash", "ca_file"]),
     ("logs", &["units"]),
+    ("registry", &["listen", "names"]),
 ];
 
 pub fn is_table_list(key: &str) -> bool {

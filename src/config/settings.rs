@@ -19,7 +19,8 @@ use crate::model::{
 
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const KUBELET_PORT: u16 = 10250;
+pub const KUBELET_PORT: u16 = 10250;
+const REGISTRY_PORT: u16 = 6443;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -32,6 +33,7 @@ pub struct Settings {
     pub endpoint: Option<EndpointSettings>,
     /// Patterns for the units whose journal the endpoint serves.
     pub log_units: Vec<String>,
+    pub registry: RegistrySettings,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,6 +51,13 @@ pub struct EndpointSettings {
     pub listen: Listen,
     pub client_ca: Option<PathBuf>,
     pub certificate: ServingCertificate,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RegistrySettings {
+    pub listen: Listen,
+    /// Names and addresses that it is reached by, beside the host's own.
+    pub names: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -103,6 +112,7 @@ impl Settings {
         let log_units = root.section("logs")?.list("units", unit_pattern)?;
         Ok(Self {
             join: join::read(&root.section("join")?, kubeconfig.is_some())?,
+            registry: registry(&root.section("registry")?)?,
             log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
             state_dir: root.optional("state_dir", Item::path)?,
             kubeconfig,
@@ -150,9 +160,7 @@ fn address_rule(item: &Item) -> Result<AddressRule> {
 }
 
 fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointSettings>> {
-    let listen = section.optional("listen", |item| {
-        item.read("a port, or an address and a port like \"0.0.0.0:10250\"", |t| t.parse().ok())
-    })?;
+    let listen = section.optional("listen", listen)?;
     let enabled = section.or("enabled", mode == Mode::Owner || listen.is_some(), Item::flag)?;
     if enabled && mode == Mode::Companion && listen.is_none() {
         let cause = "a companion's endpoint has no default port, since the kubelet has 10250";
@@ -188,5 +196,26 @@ fn serving_certificate(section: &Section) -> Result<ServingCertificate> {
 fn unit_pattern(item: &Item) -> Result<String> {
     item.read("a unit's name, in which * stands for any text", |text| {
         text.replace(['*', '?'], "x").parse::<Unit>().ok().map(|_| text.to_owned())
+    })
+}
+
+fn listen(item: &Item) -> Result<Listen> {
+    item.read("a port, or an address and a port like \"0.0.0.0:10250\"", |text| text.parse().ok())
+}
+
+/// A DNS name or an IP address, in its canonical form.
+pub(super) fn host(item: &Item) -> Result<String> {
+    item.read("a DNS name or an IP address", |text| {
+        text.parse::<IpAddr>()
+            .map(|ip| ip.to_string())
+            .or_else(|_| NodeName::from_host_name(text).map(|name| name.to_string()))
+            .ok()
+    })
+}
+
+fn registry(section: &Section) -> Result<RegistrySettings> {
+    Ok(RegistrySettings {
+        listen: section.or("listen", Listen { ip: None, port: REGISTRY_PORT }, listen)?,
+        names: section.list("names", host)?.unwrap_or_default(),
     })
 }

@@ -75,7 +75,7 @@ enum Lane {
 type Question = (Arc<User>, &'static str, &'static [&'static str]);
 
 pub struct Access {
-    node: NodeName,
+    pub node: NodeName,
     client: Client,
     /// Keyed by digest, so that no token stays in memory.
     tokens: Cache<Vec<u8>, Arc<User>>,

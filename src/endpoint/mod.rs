@@ -17,7 +17,8 @@ use hyper::{
 };
 use tokio::sync::watch;
 
-use self::{access::Access, logs::Logs, route::Route, sampler::Sampler, stats::Stats};
+pub use self::route::Route;
+use self::{access::Access, logs::Logs, sampler::Sampler, stats::Stats};
 use crate::{
     cluster::Client,
     config::Settings,
@@ -31,6 +32,9 @@ use crate::{
     service::{exposition::CONTENT_TYPE as METRICS, vitals::Monitor},
 };
 
+/// The header in which the registry's proxy says which Node it means, since one Node can give
+/// another's address and key as its own.
+pub const INTENDED_NODE: &str = "hostlet-node";
 pub const LIMITS: Limits = Limits { connections: 256, strangers: 128 };
 
 const NO_PODS: &str = r#"{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[]}"#;
@@ -130,6 +134,13 @@ impl Handler for Endpoint {
             return denial.reply();
         }
         peer.welcome();
+        if request.headers.get(INTENDED_NODE).is_some_and(|name| name != self.access.node.as_str())
+        {
+            return reply::text(
+                StatusCode::MISDIRECTED_REQUEST,
+                "another Node is at that address\n",
+            );
+        }
         if route != Route::Container && !matches!(request.method, Method::GET | Method::HEAD) {
             return reply::text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed\n");
         }

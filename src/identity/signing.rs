@@ -19,7 +19,7 @@ use crate::{
         problem::Problem,
         signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
     },
-    pki::{Identity, issue::PrivateKey, key_hash},
+    pki::{Issued, issue::PrivateKey, key_hash},
     service::state::StateDir,
 };
 
@@ -31,12 +31,6 @@ pub enum Purpose<'a> {
     Client,
     /// With the names and addresses to serve under.
     Serving(&'a [String]),
-}
-
-/// In PEM.
-pub struct Issued {
-    pub certificate: String,
-    pub key: String,
 }
 
 impl Purpose<'_> {
@@ -159,7 +153,7 @@ fn issued(request: &SigningRequest, key: &PrivateKey) -> Result<Issued, Problem>
         .as_ref()
         .and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
     let issued = Issued { certificate: pem.unwrap_or_default(), key: key.pem() };
-    match Identity::from_pem(issued.certificate.as_bytes(), issued.key.as_bytes()) {
+    match issued.identity() {
         Ok(_) => Ok(issued),
         Err(error) => Err(Problem::blocking(
             "CertificateDenied",

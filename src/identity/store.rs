@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::signing::{Issued, Purpose};
+use super::signing::Purpose;
 use crate::{
     cluster::{Credential, kubeconfig},
     model::problem::Problem,
+    pki::Issued,
     service::state::StateDir,
 };
 
@@ -24,11 +25,7 @@ pub fn load(state: &StateDir) -> Result<Credential, Problem> {
 
 /// Stores a client certificate for the server that `cluster` names.
 pub fn save(state: &StateDir, cluster: &Credential, issued: &Issued) -> Result<(), Problem> {
-    let text = kubeconfig::write(
-        &cluster.server,
-        &cluster.roots,
-        Some((&issued.certificate, &issued.key)),
-    );
+    let text = kubeconfig::write(&cluster.server, &cluster.roots, Some(issued));
     state.write(KUBECONFIG, text.as_bytes())?;
     state.remove(Purpose::Client.key_file())
 }

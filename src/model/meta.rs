@@ -59,7 +59,7 @@ pub trait Object {
 }
 
 /// Any object, where its metadata is enough.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Partial {
     pub metadata: Metadata,
 }

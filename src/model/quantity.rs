@@ -29,6 +29,10 @@ impl Quantity {
         }
     }
 
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self(text.to_owned())).filter(|quantity| quantity.in_thousandths().is_some())
+    }
+
     /// Accepts what an extended resource may be: whole, not negative, and within 64 bits.
     pub fn whole(text: &str) -> Option<Self> {
         let quantity = Self(text.to_owned());

@@ -18,6 +18,10 @@ pub struct User {
 }
 
 impl User {
+    pub fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|own| own == group)
+    }
+
     pub fn authenticated(name: &str, groups: &[String]) -> Self {
         let groups = groups.iter().cloned().chain(["system:authenticated".into()]).collect();
         Self { username: name.into(), groups, ..Self::default() }

@@ -150,6 +150,18 @@ impl fmt::Debug for Identity {
     }
 }
 
+/// A new certificate and its key, in PEM.
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Issued {
+    pub fn identity(&self) -> Result<Identity, PkiError> {
+        Identity::from_pem(self.certificate.as_bytes(), self.key.as_bytes())
+    }
+}
+
 /// The authorities that are trusted.
 #[derive(Debug, Clone)]
 pub struct Roots {

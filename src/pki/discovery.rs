@@ -31,3 +31,13 @@ pub fn is_signed(token: &Token, kubeconfig: &str, jws: &str) -> bool {
         BASE64.decode(tag).is_ok_and(|tag| hmac::verify(&key, message.as_bytes(), &tag).is_ok())
     })
 }
+
+pub fn new_token() -> Option<Token> {
+    let random: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose();
+    // 32 characters, so that each byte picks one without bias.
+    let mut characters =
+        random.iter().filter_map(|byte| char::from_digit(u32::from(byte % 32), 32));
+    let [id, secret] = [Token::ID_LENGTH, Token::SECRET_LENGTH]
+        .map(|length| characters.by_ref().take(length).collect::<String>());
+    format!("{id}.{secret}").parse().ok()
+}

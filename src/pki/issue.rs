@@ -12,9 +12,9 @@ use crate::model::{names::NodeName, user::NODES_GROUP};
 
 pub const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Certificates start this early, for peers whose clocks are behind.
-const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
+pub const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
-fn set_validity(params: &mut CertificateParams, now: Timestamp, life: SignedDuration) {
+pub(super) fn set_validity(params: &mut CertificateParams, now: Timestamp, life: SignedDuration) {
     let at = |offset: SignedDuration| {
         OffsetDateTime::from_unix_timestamp(now.as_second().saturating_add(offset.as_secs()))
             .unwrap_or(OffsetDateTime::UNIX_EPOCH)
@@ -22,7 +22,7 @@ fn set_validity(params: &mut CertificateParams, now: Timestamp, life: SignedDura
     (params.not_before, params.not_after) = (at(-BACKDATE), at(life));
 }
 
-fn subject(user: &str, group: Option<&str>) -> DistinguishedName {
+pub(super) fn subject(user: &str, group: Option<&str>) -> DistinguishedName {
     let mut subject = DistinguishedName::new();
     if let Some(group) = group {
         subject.push(DnType::OrganizationName, group);
@@ -42,7 +42,7 @@ pub fn self_signed(names: &[String], now: Timestamp) -> Result<String, PkiError>
     Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
 }
 
-pub struct PrivateKey(KeyPair);
+pub struct PrivateKey(pub(super) KeyPair);
 
 impl PrivateKey {
     pub fn generate() -> Result<Self, PkiError> {

@@ -1,13 +1,22 @@
-//! The signals that ask a service to stop.
+//! The signals that ask a service to stop or to reload.
 
-use std::io;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use tokio::signal::unix::{SignalKind, signal};
+use crate::model::problem::Problem;
+
+fn catch(kind: SignalKind) -> Result<Signal, Problem> {
+    signal(kind)
+        .map_err(|error| Problem::blocking("Signals", format!("Cannot catch signals: {error}"), ""))
+}
+
+pub fn hangups() -> Result<Signal, Problem> {
+    catch(SignalKind::hangup())
+}
 
 /// Catches SIGTERM and SIGINT from now on. The future ends at the first.
-pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+pub fn stop_requested() -> Result<impl Future<Output = ()>, Problem> {
+    let (mut terminate, mut interrupt) =
+        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

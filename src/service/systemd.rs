@@ -8,8 +8,8 @@ use std::{
 use sd_notify::NotifyState;
 use tokio::time::Instant;
 
-use super::{task::lock, timing::jittered};
-use crate::model::text::one_line;
+use super::{signals, task::lock, timing::jittered, vitals::Monitor};
+use crate::model::{problem::Problem, text::one_line};
 
 /// Does nothing outside systemd. A failure is for systemd's own timeouts to notice.
 fn notify(state: NotifyState) {
@@ -26,6 +26,38 @@ pub fn stopping() {
 
 pub fn status(line: &str) {
     notify(NotifyState::Status(&one_line(line, 1024)));
+}
+
+/// Runs `work` until SIGTERM or SIGINT, as a service that is ready, and that shows `headline` and
+/// its first problem as its status.
+pub async fn serve_until_stopped(
+    headline: &str,
+    monitor: &Monitor,
+    work: impl Future<Output = ()>,
+) -> Result<(), Problem> {
+    let (stop, _ignored) = (signals::stop_requested()?, signals::hangups()?);
+    let show_status = async {
+        let mut board = monitor.board.subscribe();
+        loop {
+            status(
+                &monitor
+                    .board
+                    .problems()
+                    .first()
+                    .map_or(headline.to_owned(), |problem| format!("{headline}. {problem}")),
+            );
+            let _ = board.changed().await;
+        }
+    };
+    ready();
+    tokio::select! {
+        () = stop => {}
+        () = work => {}
+        () = show_status => {}
+        () = monitor.watchdog.clone().feed() => {}
+    }
+    stopping();
+    Ok(())
 }
 
 /// Knows when each loop has promised to come round again.

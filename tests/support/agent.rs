@@ -153,7 +153,11 @@ impl Agent {
         let admin = cluster.admin.client.credential();
         self.write(
             "state/kubeconfig",
-            &hostlet::cluster::kubeconfig::write(&admin.server, &admin.roots, Some((&pem, &pem))),
+            &hostlet::cluster::kubeconfig::write(
+                &admin.server,
+                &admin.roots,
+                Some(&hostlet::pki::Issued { certificate: pem.clone(), key: pem }),
+            ),
         );
     }
 

@@ -1,0 +1,200 @@
+//! `hostlet registry`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{ArgGroup, Subcommand, ValueEnum, ValueHint};
+use jiff::{SignedDuration, Timestamp};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tracing::info;
+
+use super::{Options, Outcome, block_on, duration, print, say};
+use crate::{
+    cluster::kubeconfig,
+    config::Listen,
+    https,
+    model::{VERSION, names::NodeName, problem::Problem, text::some_of},
+    pki::{authority::Grant, discovery},
+    registry::{self, Running, database::Database, own, policy},
+    service::{logging, state::StateDir, systemd, vitals::Monitor},
+};
+
+const PACKAGED_STATE: &str = "/var/lib/hostlet-registry";
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run the registry. Its state folder is /var/lib/hostlet-registry unless another is given
+    Serve {
+        /// A port, or an address and a port [default: port 6443 on every address]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<Listen>,
+    },
+    /// Print a `hostlet join` command with a new token
+    Token {
+        /// How long the token lasts
+        #[arg(long, value_name = "TIME", value_parser = duration, default_value = "24h")]
+        ttl: Duration,
+    },
+    /// Print a kubeconfig with a new credential
+    Kubeconfig {
+        /// What it may do
+        #[arg(long, value_enum, default_value = "read-only")]
+        role: Role,
+        /// The name by which it can be revoked [default: the role's]
+        #[arg(long, value_name = "NAME")]
+        user: Option<NodeName>,
+        /// How long it lasts
+        #[arg(long, value_name = "TIME", value_parser = duration, default_value = "8760h")]
+        ttl: Duration,
+    },
+    /// Void every certificate that a host or a user has now, or a token
+    #[command(group(ArgGroup::new("what").required(true)))]
+    Revoke {
+        /// The Node of a lost host
+        #[arg(group = "what")]
+        node: Option<NodeName>,
+        /// A user of `registry kubeconfig`
+        #[arg(long, group = "what", value_name = "NAME")]
+        user: Option<NodeName>,
+        /// A token's first six characters
+        #[arg(long, group = "what", value_name = "ID")]
+        token: Option<String>,
+    },
+    /// Copy the whole registry, its CA key too, to a new file. It may be running
+    Backup {
+        /// The file to make
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+    },
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Role {
+    /// Everything
+    Admin,
+    /// Read every object, but no host's endpoint
+    ReadOnly,
+    /// List Nodes, and read their metrics, stats and health
+    Scraper,
+}
+
+pub fn run(options: &Options, command: &Command) -> Outcome {
+    let folder = registry::folder(&state(options)?);
+    let open = || Database::open(&folder);
+    match command {
+        Command::Serve { listen } => serve(options, &folder, *listen),
+        Command::Token { ttl } => token(open()?, *ttl),
+        Command::Kubeconfig { role, user, ttl } => credential(open()?, *role, user.as_ref(), *ttl),
+        Command::Revoke { token: Some(id), .. } => {
+            match open()?.remove_token(id.split('.').next().unwrap_or(id))? {
+                true => print("The token is void.\n"),
+                false => Err(Problem::blocking(
+                    "NoToken",
+                    "There is no such token",
+                    "Give its first six characters.",
+                )
+                .into()),
+            }
+        }
+        Command::Revoke { node, user, .. } => {
+            let user = node
+                .as_ref()
+                .map(NodeName::user)
+                .or(user.as_ref().map(ToString::to_string))
+                .unwrap_or_default();
+            open()?.revoke(&user)?;
+            // By then a running registry has read it, and a new certificate is clear of it.
+            std::thread::sleep(registry::ROUND * 2);
+            print(format!("Every certificate that {user} has been given is void.\n"))
+        }
+        Command::Backup { file } => {
+            open()?.back_up(file)?;
+            print(format!("Wrote {}. It holds the CA's key, so keep it private.\n", file.display()))
+        }
+    }
+}
+
+/// The packaged registry has a folder of its own, whatever the agent's `state_dir` is.
+fn state(options: &Options) -> Outcome<StateDir> {
+    let packaged = (options.config.is_none() && Path::new(PACKAGED_STATE).exists())
+        .then(|| PACKAGED_STATE.into());
+    let chosen = match options.state_dir.clone().or(packaged) {
+        None => options.configuration()?.settings.state_dir.clone(),
+        chosen => chosen,
+    };
+    let personal = StateDir::personal().filter(|_| !nix::unistd::geteuid().is_root());
+    Ok(chosen.map(StateDir::at).or(personal).unwrap_or_else(|| StateDir::at(PACKAGED_STATE)))
+}
+
+pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
+    let remedy = "Choose another port with --listen, or registry.listen.";
+    https::bind(listen).map_err(|error| {
+        Problem::blocking("NoPort", format!("Cannot listen on {listen}: {error}"), remedy)
+    })
+}
+
+fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcome {
+    let settings = options.configuration()?.settings.registry.clone();
+    logging::start(&[]);
+    // Each host keeps a connection. If the limit cannot be raised, a small fleet still fits.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    block_on(async {
+        let monitor = Monitor::default();
+        let listen = listen.unwrap_or(settings.listen);
+        let registry = Running::start(folder, || listen_on(listen), settings.names, &monitor)?;
+        let serving = format!(
+            "Serving on {}, as {}",
+            Listen { port: registry.address().port(), ..listen },
+            some_of(&registry.own().names)
+        );
+        info!("hostlet {VERSION} registry. {serving}.");
+        info!(
+            "The administrator's kubeconfig is {}.",
+            folder.file(own::ADMIN_KUBECONFIG).display()
+        );
+        systemd::serve_until_stopped(&serving, &monitor, std::future::pending()).await
+    })
+}
+
+fn life(ttl: Duration) -> SignedDuration {
+    ttl.try_into().unwrap_or(SignedDuration::ZERO)
+}
+
+fn public_address(database: &mut Database) -> Result<String, Problem> {
+    Ok(database.setting(own::PUBLIC_ADDRESS)?.unwrap_or_default())
+}
+
+fn token(mut database: Database, ttl: Duration) -> Outcome {
+    let token = discovery::new_token()
+        .ok_or_else(|| Problem::blocking("NoToken", "The system gives no randomness", ""))?;
+    database.add_token(&token, Timestamp::now() + life(ttl))?;
+    let (address, hash) =
+        (public_address(&mut database)?, some_of(database.authority()?.roots.key_hashes()));
+    say(&format!(
+        "hostlet join {address} --token {} --discovery-token-ca-cert-hash {hash}",
+        token.expose()
+    ));
+    Ok(())
+}
+
+fn credential(
+    mut database: Database,
+    role: Role,
+    user: Option<&NodeName>,
+    ttl: Duration,
+) -> Outcome {
+    let (usual, group) = match role {
+        Role::Admin => ("admin", policy::ADMINS),
+        Role::ReadOnly => ("read-only", policy::READERS),
+        Role::Scraper => ("scraper", policy::SCRAPERS),
+    };
+    let (authority, server) =
+        (database.authority()?, own::server(&public_address(&mut database)?)?);
+    let grant =
+        Grant { user: user.map_or(usual, NodeName::as_str), group, names: &[], life: life(ttl) };
+    let issued = authority.issue(grant, Timestamp::now()).map_err(Problem::from)?;
+    print(kubeconfig::write(&server, &authority.roots, Some(&issued)))
+}

@@ -1,0 +1,113 @@
+//! What a client reads to learn what the server has.
+
+use serde_json::{Map, Value, json};
+
+use super::kinds::{self, Kind};
+use crate::model::VERSION;
+
+/// The Kubernetes release whose behaviour the registry is tested against.
+const MINOR: u32 = 34;
+
+/// The kinds that are asked, and not stored: API version, then kind.
+pub const REVIEWS: [(&str, &str); 4] = [
+    ("authentication.k8s.io/v1", "TokenReview"),
+    ("authentication.k8s.io/v1", "SelfSubjectReview"),
+    ("authorization.k8s.io/v1", "SubjectAccessReview"),
+    ("authorization.k8s.io/v1", "SelfSubjectAccessReview"),
+];
+
+pub fn version() -> Value {
+    json!({"major": "1", "minor": MINOR.to_string(), "gitVersion": format!("v1.{MINOR}.0+hostlet.{VERSION}")})
+}
+
+fn api_versions() -> std::collections::BTreeSet<String> {
+    kinds::ALL
+        .iter()
+        .map(|kind| kind.api_version())
+        .chain(REVIEWS.map(|(version, _)| version.into()))
+        .collect()
+}
+
+fn path_of(api_version: &str) -> String {
+    format!("{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+pub fn document(path: &str) -> Option<Value> {
+    let group = |api_version: &String| {
+        let (name, version) = api_version.split_once('/')?;
+        let only = json!({"groupVersion": api_version, "version": version});
+        Some(json!({"name": name, "versions": [only], "preferredVersion": only}))
+    };
+    let served =
+        |path: &str| api_versions().into_iter().find(|api_version| path_of(api_version) == path);
+    match path.trim_matches('/') {
+        "api" => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
+        "apis" => Some(
+            json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": api_versions().iter().filter_map(group).collect::<Vec<_>>()}),
+        ),
+        "openapi/v3" => {
+            let entry = |path: String| {
+                (path.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{path}")}))
+            };
+            Some(
+                json!({"paths": api_versions().iter().map(|version| entry(path_of(version))).collect::<Map<_, _>>()}),
+            )
+        }
+        // Anything longer is a request for objects, which need not pay for a search.
+        path if path.matches('/').count() > if path.starts_with("openapi") { 4 } else { 2 } => None,
+        path => match path.strip_prefix("openapi/v3/") {
+            Some(path) => served(path).map(|api_version| open_api(&api_version)),
+            None => served(path).map(|api_version| resources(&api_version)),
+        },
+    }
+}
+
+fn kinds_of(api_version: &str) -> impl Iterator<Item = &'static Kind> {
+    kinds::ALL.iter().copied().filter(move |kind| kind.api_version() == api_version)
+}
+
+fn resources(api_version: &str) -> Value {
+    let resource = |name: String, kind: &str, namespaced: bool, verbs: &[&str]| json!({"name": name, "singularName": kind.to_lowercase(), "kind": kind, "namespaced": namespaced, "verbs": verbs});
+    let mut all = Vec::new();
+    for kind in kinds_of(api_version) {
+        let verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
+        let mut main = resource(
+            kind.plural.into(),
+            kind.name,
+            kind.namespaced,
+            if kind.capacity == 0 { &verbs[..3] } else { &verbs },
+        );
+        main["shortNames"] = json!(kind.short_names);
+        all.push(main);
+        for name in kind.subresources {
+            let verbs: &[_] = if *name == "proxy" { &["get"] } else { &["get", "update", "patch"] };
+            all.push(resource(
+                format!("{}/{name}", kind.plural),
+                kind.name,
+                kind.namespaced,
+                verbs,
+            ));
+        }
+    }
+    let reviews = REVIEWS.iter().filter(|(version, _)| *version == api_version);
+    all.extend(
+        reviews.map(|(_, kind)| {
+            resource(format!("{}s", kind.to_lowercase()), kind, false, &["create"])
+        }),
+    );
+    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": all})
+}
+
+/// Says only that the server checks fields itself, without which kubectl would not apply a file.
+fn open_api(api_version: &str) -> Value {
+    let path = |kind: &Kind| {
+        let patch = json!({
+            "x-kubernetes-group-version-kind": {"group": kind.group, "version": kind.version, "kind": kind.name},
+            "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
+            "requestBody": {"content": {"application/merge-patch+json": {}}},
+        });
+        (format!("/{}/{}/{{name}}", path_of(api_version), kind.plural), json!({"patch": patch}))
+    };
+    let paths: Map<_, _> = kinds_of(api_version).map(path).collect();
+    json!({"openapi": "3.0.0", "info": {"title": "hostlet registry", "version": VERSION}, "paths": paths, "components": {"schemas": {}}})
+}

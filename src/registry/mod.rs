@@ -1,0 +1,198 @@
+//! A registry of Nodes that speaks the Kubernetes API. `docs/registry.md` gives its scope.
+//!
+//! [`api`] takes a request through [`policy`] to [`reads`], [`watch`] or [`writes`]. Those know no
+//! kind but through [`kinds`], and keep objects in the [`store`], over the [`database`].
+
+mod api;
+mod callers;
+mod collection;
+pub mod database;
+mod discovery;
+mod kinds;
+mod liveness;
+pub mod own;
+pub mod policy;
+mod protobuf;
+mod proxy;
+mod reads;
+mod request;
+mod revise;
+mod shape;
+mod signer;
+mod status;
+mod store;
+mod table;
+mod validate;
+mod watch;
+mod writes;
+
+use std::{fs::File, net::SocketAddr, sync::Arc, time::Duration};
+
+use tokio::{net::TcpListener, sync::watch::Sender, task::JoinSet, time::sleep};
+
+use self::{callers::Callers, database::Database, liveness::Liveness, own::Own, store::Store};
+use crate::{
+    https::{self, Limits},
+    model::{problem::Problem, signing::SigningRequest},
+    service::{state::StateDir, task::Task, timing::jittered, vitals::Monitor},
+};
+
+const LIMITS: Limits = Limits { connections: 20_000, strangers: 2048 };
+const HOUR: Duration = Duration::from_secs(3600);
+/// How soon a revocation takes effect.
+pub const ROUND: Duration = Duration::from_secs(1);
+
+/// The folder, within a state folder, that holds a registry.
+pub fn folder(state: &StateDir) -> StateDir {
+    StateDir::at(state.file("registry"))
+}
+
+struct Registry {
+    address: SocketAddr,
+    store: Store,
+    callers: Arc<Callers>,
+    own: Sender<Arc<Own>>,
+}
+
+/// Serves until it is dropped.
+pub struct Running {
+    registry: Arc<Registry>,
+    _tasks: [Task; 4],
+    _lock: File,
+}
+
+impl Running {
+    /// `listen` is called once the folder is ours. `names` are any beside the host's own.
+    pub fn start(
+        folder: &StateDir,
+        listen: impl FnOnce() -> Result<TcpListener, Problem>,
+        names: Vec<String>,
+        monitor: &Monitor,
+    ) -> Result<Self, Problem> {
+        let _lock = folder.lock()?;
+        let (store, committer) =
+            Store::open(Database::open_or_create(folder)?, monitor.board.clone())?;
+        let listener = listen()?;
+        let address = listener.local_addr().map_err(|error| folder.problem(&error))?;
+        let own = Own::issue(folder, address, own::names(address.ip(), &names))?;
+        let tls = Sender::new(own.tls.clone());
+        let callers = Callers::new(Database::open(folder)?);
+        let registry =
+            Arc::new(Registry { address, store, callers, own: Sender::new(Arc::new(own)) });
+        let _tasks = [
+            Task::spawn(committer),
+            Task::spawn(https::serve(listener, tls.subscribe(), LIMITS, registry.clone())),
+            Task::spawn(registry.clone().watch_over_nodes(monitor.clone())),
+            Task::spawn(registry.clone().keep_house(folder.clone(), names, tls, monitor.clone())),
+        ];
+        Ok(Self { registry, _tasks, _lock })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.registry.address
+    }
+
+    pub fn own(&self) -> Arc<Own> {
+        self.registry.own.borrow().clone()
+    }
+}
+
+impl Registry {
+    async fn watch_over_nodes(self: Arc<Self>, monitor: Monitor) {
+        let (pulse, mut liveness, mut marking) =
+            (monitor.watchdog.pulse(), Liveness::new(), JoinSet::new());
+        loop {
+            pulse.beat(ROUND);
+            sleep(ROUND).await;
+            self.callers.read_revocations();
+            for write in liveness.round(&self.store) {
+                let store = self.store.clone();
+                marking.spawn(async move { store.write(write).await });
+            }
+            // What fails is due again in the next round.
+            while marking.join_next().await.is_some() {}
+        }
+    }
+
+    async fn keep_house(
+        self: Arc<Self>,
+        folder: StateDir,
+        configured: Vec<String>,
+        tls: Sender<Arc<rustls::ServerConfig>>,
+        monitor: Monitor,
+    ) {
+        loop {
+            sleep(jittered(HOUR / 60, 0.9..1.1)).await;
+            let (own, address, configured) =
+                (self.own.borrow().clone(), self.address, configured.clone());
+            let renewal = folder.off_thread(move |folder| {
+                let names = own::names(address.ip(), &configured);
+                (!own.serves(&names, jiff::Timestamp::now()))
+                    .then(|| Own::issue(folder, address, names))
+                    .transpose()
+            });
+            if let Some(own) = monitor.board.check("certificates", renewal.await).flatten() {
+                tls.send_replace(own.tls.clone());
+                self.own.send_replace(Arc::new(own));
+            }
+            expire(&self.store).await;
+        }
+    }
+}
+
+async fn expire(store: &Store) {
+    let mut removals = JoinSet::new();
+    for kind in [&kinds::EVENTS, &kinds::SIGNING_REQUESTS] {
+        for stored in store.all(kind).into_iter().filter(|stored| stored.since.elapsed() >= HOUR) {
+            let awaited =
+                kind.is(&kinds::SIGNING_REQUESTS) && stored.parse::<SigningRequest>().is_pending();
+            if !awaited || stored.since.elapsed() >= 24 * HOUR {
+                let store = store.clone();
+                removals.spawn(async move { writes::remove(&store, kind, &stored).await });
+            }
+        }
+    }
+    removals.join_all().await;
+    kinds::ALL
+        .iter()
+        .for_each(|kind| store.with(kind, |collection, _| collection.forget_departed_watchers()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        collection::Key,
+        store::{Effect, Write},
+        *,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_lasts_an_hour_and_a_pending_request_a_day() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, committer) = Store::open(
+            Database::open_or_create(&StateDir::at(folder.path())).unwrap(),
+            Default::default(),
+        )
+        .unwrap();
+        tokio::spawn(committer);
+        let kinds = [&kinds::EVENTS, &kinds::SIGNING_REQUESTS];
+        for kind in kinds {
+            let object = serde_json::json!({"metadata": {"name": "a"}});
+            store
+                .write(Write {
+                    kind,
+                    key: Key::new("", "a"),
+                    basis: None,
+                    object,
+                    effect: Effect::Save,
+                })
+                .await
+                .unwrap();
+        }
+        for (wait, left) in [(HOUR / 2, [1, 1]), (HOUR, [0, 1]), (HOUR * 24, [0, 0])] {
+            tokio::time::advance(wait).await;
+            expire(&store).await;
+            assert_eq!(kinds.map(|kind| store.all(kind).len()), left);
+        }
+    }
+}

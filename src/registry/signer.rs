@@ -1,0 +1,110 @@
+//! Approves and signs certificate requests, in the same write that stores or approves them.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Registry, collection::Key, kinds};
+use crate::{
+    model::{
+        meta::whole_seconds,
+        names::NodeName,
+        node::Node,
+        signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
+        user::NODES_GROUP,
+    },
+    pki::{
+        authority::{Grant, Request},
+        issue::YEAR,
+    },
+    plan::conditions::READY,
+};
+
+pub fn parse(base64: &str) -> Option<Request> {
+    Request::parse(&BASE64_STANDARD.decode(base64).ok()?)
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Sign,
+    /// A host's addresses are only its claim, so a person approves a serving certificate.
+    Wait,
+    Refuse(&'static str),
+}
+
+/// `is_live` tells whether a Node is Ready. `own_names` are those that the registry serves under.
+fn judge(
+    object: &SigningRequest,
+    request: &Request,
+    is_live: impl Fn(&str) -> bool,
+    own_names: &[String],
+) -> Verdict {
+    let node =
+        request.user.strip_prefix("system:node:").filter(|name| name.parse::<NodeName>().is_ok());
+    let Some(node) = node.filter(|_| request.group == NODES_GROUP) else {
+        return Verdict::Refuse("the registry signs only for O=system:nodes, CN=system:node:NAME");
+    };
+    let own = object.spec.username == request.user;
+    match (object.spec.signer_name.as_str(), &request.names[..]) {
+        (CLIENT_SIGNER, []) if !own && is_live(node) => {
+            Verdict::Refuse("that Node is live, and only its own credential may renew it")
+        }
+        (CLIENT_SIGNER, []) => Verdict::Sign,
+        (SERVING_SIGNER, [_, ..]) if !own => {
+            Verdict::Refuse("only a node itself may request its serving certificate")
+        }
+        (SERVING_SIGNER, names @ [_, ..])
+            if names.iter().any(|name| own_names.contains(name) || name.contains('*')) =>
+        {
+            Verdict::Refuse("with one of those names, its holder could pass for the registry")
+        }
+        (SERVING_SIGNER, [_, ..]) if object.condition("Approved").is_some() => Verdict::Sign,
+        (SERVING_SIGNER, [_, ..]) => Verdict::Wait,
+        _ => Verdict::Refuse("the registry signs only a kubelet's client and serving certificates"),
+    }
+}
+
+pub fn decide(registry: &Registry, stored: &mut Value) {
+    let Some(object) =
+        SigningRequest::deserialize(&*stored).ok().filter(SigningRequest::is_pending)
+    else {
+        return;
+    };
+    let Some(request) = parse(&object.spec.request) else { return };
+    let is_live = |name: &str| {
+        registry
+            .store
+            .get(&kinds::NODES, &Key::new("", name))
+            .is_some_and(|node| node.parse::<Node>().holds(READY) == Some(true))
+    };
+    let (own, now) = (registry.own.borrow().clone(), Timestamp::now());
+    let life = object
+        .spec
+        .expiration_seconds
+        .map_or(YEAR, |seconds| SignedDuration::from_secs(seconds.into()).min(YEAR));
+    let grant = Grant { user: &request.user, group: NODES_GROUP, names: &request.names, life };
+    let signed = match judge(&object, &request, is_live, &own.names) {
+        Verdict::Wait => return,
+        Verdict::Refuse(why) => Err(why.to_owned()),
+        Verdict::Sign => {
+            own.authority.sign(&request.key, grant, now).map_err(|error| error.to_string())
+        }
+    };
+    let approved = object.condition("Approved").is_some();
+    let decision = match signed {
+        Ok(pem) => {
+            stored["status"]["certificate"] = BASE64_STANDARD.encode(pem).into();
+            (!approved).then(|| ("Approved", "a node's client certificate".to_owned()))
+        }
+        Err(why) => Some((if approved { "Failed" } else { "Denied" }, why)),
+    };
+    let condition = |(kind, message)| json!({"type": kind, "status": "True", "reason": "RegistryPolicy", "message": message, "lastUpdateTime": whole_seconds(now)});
+    stored["status"]["conditions"] = object
+        .status
+        .conditions
+        .iter()
+        .map(|old| json!(old))
+        .chain(decision.map(condition))
+        .collect();
+}

@@ -1,0 +1,126 @@
+//! A request's failure, as the `Status` object that Kubernetes clients understand.
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::kinds::Kind;
+use crate::{
+    https::reply::{self, JSON, Reply},
+    model::text::one_line,
+};
+
+pub type Result<T, E = Status> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Status {
+    pub code: StatusCode,
+    reason: &'static str,
+    message: String,
+    details: Value,
+}
+
+/// What is wrong with one field.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Flaw {
+    pub field: String,
+    pub why: String,
+}
+
+impl Flaw {
+    pub fn new(field: impl ToString, why: impl ToString) -> Self {
+        Self { field: one_line(&field.to_string(), 400), why: one_line(&why.to_string(), 400) }
+    }
+}
+
+impl Status {
+    /// With the reason that Kubernetes gives for `code`.
+    pub fn new(code: StatusCode, message: impl AsRef<str>) -> Self {
+        let reason = match code.as_u16() {
+            400 => "BadRequest",
+            401 => "Unauthorized",
+            403 => "Forbidden",
+            404 => "NotFound",
+            405 => "MethodNotAllowed",
+            409 => "Conflict",
+            410 => "Expired",
+            413 => "RequestEntityTooLarge",
+            415 => "UnsupportedMediaType",
+            422 => "Invalid",
+            429 => "TooManyRequests",
+            503 => "ServiceUnavailable",
+            _ => "InternalError",
+        };
+        Self { code, reason, message: one_line(message.as_ref(), 2048), details: json!({}) }
+    }
+
+    pub fn bad_request(message: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(message: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn out_of_scope(what: &str) -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            format!(
+                "this is a hostlet registry of Nodes, not a Kubernetes cluster: it has no {what}"
+            ),
+        )
+    }
+
+    fn about(code: StatusCode, kind: &Kind, name: &str, what: &str) -> Self {
+        let (plural, name) = (kind.plural, one_line(name, 300));
+        let details = json!({"name": name, "group": kind.group, "kind": plural});
+        Self { details, ..Self::new(code, format!("{plural} {name:?} {what}")) }
+    }
+
+    pub fn not_found(kind: &Kind, name: &str) -> Self {
+        Self::about(StatusCode::NOT_FOUND, kind, name, "not found")
+    }
+
+    pub fn exists(kind: &Kind, name: &str) -> Self {
+        Self {
+            reason: "AlreadyExists",
+            ..Self::about(StatusCode::CONFLICT, kind, name, "already exists")
+        }
+    }
+
+    pub fn conflict(kind: &Kind, name: &str) -> Self {
+        Self::about(StatusCode::CONFLICT, kind, name, "has been changed or replaced: read it again")
+    }
+
+    pub fn invalid(kind: &Kind, name: &str, Flaw { field, why }: Flaw) -> Self {
+        let status = Self::about(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            kind,
+            name,
+            &format!("is invalid: {field}: {why}"),
+        );
+        let causes = json!([{"reason": "FieldValueInvalid", "field": field, "message": why}]);
+        Self {
+            details: json!({"name": status.details["name"], "kind": kind.name, "causes": causes}),
+            ..status
+        }
+    }
+
+    pub fn object(&self) -> Value {
+        json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "code": self.code.as_u16(), "reason": self.reason, "message": self.message, "details": self.details,
+        })
+    }
+
+    pub fn reply(&self) -> Reply {
+        let mut reply = json_reply(self.code, &self.object());
+        if self.code == StatusCode::TOO_MANY_REQUESTS {
+            reply.headers_mut().insert(hyper::header::RETRY_AFTER, 5.into());
+        }
+        reply
+    }
+}
+
+pub fn json_reply(code: StatusCode, body: &Value) -> Reply {
+    reply::whole(code, JSON, body.to_string())
+}

@@ -1,0 +1,218 @@
+//! Orders all writes. Those that arrive together share one sync of the disk, and none is seen or
+//! acknowledged before that.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+use hyper::{StatusCode, body::Bytes};
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{
+    collection::{Collection, Key, Stored},
+    database::{Database, Row},
+    kinds::{self, Kind},
+    status::{Result, Status},
+};
+use crate::{
+    model::problem::Problem,
+    service::{board::Board, task::lock},
+};
+
+const BATCH: usize = 256;
+/// How far versions may run ahead of the last one on the disk. A start skips as many.
+const UNSAVED_VERSIONS: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Store {
+    memory: Arc<Mutex<Memory>>,
+    queue: mpsc::Sender<(Write, oneshot::Sender<Outcome>)>,
+}
+
+struct Memory {
+    version: u64,
+    collections: HashMap<&'static str, Collection>,
+}
+
+pub struct Write {
+    pub kind: &'static Kind,
+    pub key: Key,
+    /// The version that this was worked out from. `None` means that the object must not exist.
+    pub basis: Option<u64>,
+    pub object: Value,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effect {
+    Save,
+    /// For the renewal of a Lease, which the next renewal makes good.
+    KeepInMemory,
+    Delete,
+}
+
+/// `None` means that the basis is stale.
+type Outcome = Result<Option<Arc<Stored>>>;
+
+impl Store {
+    /// The future carries out the writes.
+    pub fn open(
+        mut database: Database,
+        board: Board,
+    ) -> Result<(Self, impl Future<Output = ()> + use<>), Problem> {
+        // The clock keeps versions rising even when an older backup has been restored.
+        let saved = database.setting::<i64>("version")?.unwrap_or(0).cast_unsigned();
+        let version = (saved + UNSAVED_VERSIONS + 1)
+            .max(jiff::Timestamp::now().as_microsecond().max(0).cast_unsigned());
+        database.commit(&[], version)?;
+        let mut collections: HashMap<_, Collection> =
+            kinds::ALL.iter().map(|kind| (kind.plural, Collection::default())).collect();
+        collections.values_mut().for_each(|collection| collection.complete_after = version);
+        database.each_object(|Row { kind, namespace, name, version, json }| {
+            if let Some((collection, json)) = collections.get_mut(kind.as_str()).zip(json) {
+                let key = Key { namespace, name };
+                collection.objects.insert(
+                    key.clone(),
+                    Arc::new(Stored { key, version, json, since: Instant::now() }),
+                );
+            }
+        })?;
+        let (memory, (queue, writes)) =
+            (Arc::new(Mutex::new(Memory { version, collections })), mpsc::channel(BATCH));
+        let committer = Committer {
+            memory: memory.clone(),
+            database: Arc::new(Mutex::new(database)),
+            saved: version,
+            board,
+        };
+        Ok((Self { memory, queue }, committer.run(writes)))
+    }
+
+    /// Gives `look` the collection, and the version of the whole store.
+    pub fn with<T>(&self, kind: &Kind, look: impl FnOnce(&mut Collection, u64) -> T) -> T {
+        let Memory { version, collections } = &mut *lock(&self.memory);
+        look(collections.entry(kind.plural).or_default(), *version)
+    }
+
+    pub fn get(&self, kind: &Kind, key: &Key) -> Option<Arc<Stored>> {
+        self.with(kind, |collection, _| collection.objects.get(key).cloned())
+    }
+
+    pub fn all(&self, kind: &Kind) -> Vec<Arc<Stored>> {
+        self.with(kind, |collection, _| collection.objects.values().cloned().collect())
+    }
+
+    pub async fn write(&self, write: Write) -> Outcome {
+        let (answer, outcome) = oneshot::channel();
+        let _ = self.queue.send((write, answer)).await;
+        outcome.await.unwrap_or_else(|_| {
+            Err(Status::new(StatusCode::SERVICE_UNAVAILABLE, "the registry is stopping"))
+        })
+    }
+}
+
+struct Committer {
+    memory: Arc<Mutex<Memory>>,
+    database: Arc<Mutex<Database>>,
+    /// The version that the disk knows of.
+    saved: u64,
+    board: Board,
+}
+
+impl Committer {
+    async fn run(mut self, mut writes: mpsc::Receiver<(Write, oneshot::Sender<Outcome>)>) {
+        let mut batch = Vec::new();
+        while writes.recv_many(&mut batch, BATCH).await > 0 {
+            let (mut version, mut touched) = (lock(&self.memory).version, HashSet::new());
+            let (mut staged, mut rows) = (Vec::new(), Vec::new());
+            for (write, answer) in batch.drain(..) {
+                let (kind, effect) = (write.kind, write.effect);
+                let stored = match self.stage(write, version + 1) {
+                    Ok(Some(stored)) if touched.insert((kind.plural, stored.key.clone())) => stored,
+                    unstaged => {
+                        let _ = answer.send(unstaged.map(|_| None));
+                        continue;
+                    }
+                };
+                version += 1;
+                let durable =
+                    effect != Effect::KeepInMemory || version > self.saved + UNSAVED_VERSIONS;
+                if durable {
+                    let (Key { namespace, name }, json) = (
+                        stored.key.clone(),
+                        (effect != Effect::Delete).then(|| stored.json.clone()),
+                    );
+                    rows.push(Row { kind: kind.plural.into(), namespace, name, version, json });
+                }
+                staged.push((kind, stored, effect, durable, answer));
+            }
+            let failure = self.save(rows, version).await.err();
+            let memory = &mut *lock(&self.memory);
+            for (kind, stored, effect, durable, answer) in staged {
+                let outcome =
+                    failure.clone().filter(|_| durable).map_or(Ok(Some(stored.clone())), Err);
+                if outcome.is_ok() {
+                    memory.version = stored.version;
+                    memory
+                        .collections
+                        .entry(kind.plural)
+                        .or_default()
+                        .publish(stored, effect == Effect::Delete);
+                }
+                let _ = answer.send(outcome);
+            }
+        }
+    }
+
+    fn stage(
+        &self,
+        Write { kind, key, basis, mut object, effect }: Write,
+        version: u64,
+    ) -> Outcome {
+        let memory = &mut *lock(&self.memory);
+        let objects = &memory.collections.entry(kind.plural).or_default().objects;
+        if objects.get(&key).map(|stored| stored.version) != basis {
+            return Ok(None);
+        }
+        if basis.is_none() && objects.len() >= kind.capacity {
+            return Err(Status::forbidden(format!(
+                "this registry holds at most {} {}",
+                kind.capacity, kind.plural
+            )));
+        }
+        object["metadata"]["resourceVersion"] = version.to_string().into();
+        let json = serde_json::to_vec(&object).unwrap_or_default();
+        if json.len() > kind.max_bytes && effect != Effect::Delete {
+            return Err(Status::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a {} may have at most {} bytes", kind.name, kind.max_bytes),
+            ));
+        }
+        Ok(Some(Arc::new(Stored {
+            key,
+            version,
+            json: Bytes::copy_from_slice(&json),
+            since: Instant::now(),
+        })))
+    }
+
+    async fn save(&mut self, rows: Vec<Row>, version: u64) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let database = self.database.clone();
+        let result =
+            tokio::task::spawn_blocking(move || lock(&database).commit(&rows, version)).await;
+        let result = result
+            .unwrap_or_else(|error| Err(Problem::blocking("Database", error.to_string(), "")));
+        self.board.set("database", result.clone().err());
+        result
+            .map(|()| self.saved = version)
+            .map_err(|problem| Status::new(StatusCode::INTERNAL_SERVER_ERROR, problem.cause))
+    }
+}
