@@ -37,9 +37,8 @@ pub enum Form {
 pub fn is_plain_merge(patch: &Value) -> bool {
     const MERGED_BY_KEY: [&str; 4] = ["conditions", "addresses", "finalizers", "ownerReferences"];
     let plain = |(key, value): (&String, &Value)| {
-        !key.starts_with('$')
-            && !(value.is_array() && MERGED_BY_KEY.contains(&key.as_str()))
-            && is_plain_merge(value)
+        let merged = value.is_array() && MERGED_BY_KEY.contains(&key.as_str());
+        !key.starts_with('$') && !merged && is_plain_merge(value)
     };
     patch.as_object().into_iter().flatten().all(plain) && validate::items(patch).all(is_plain_merge)
 }

@@ -7,11 +7,13 @@ mod scenarios;
 mod support;
 
 mod citizen;
+mod differential;
 mod doctor;
 mod host;
 mod monitoring;
 mod names;
 mod outage;
+mod registry;
 
 use std::sync::LazyLock;
 

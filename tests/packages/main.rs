@@ -9,6 +9,7 @@ mod endpoint;
 mod lifecycle;
 mod machine;
 mod sandbox;
+mod services;
 
 use std::sync::LazyLock;
 

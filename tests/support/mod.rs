@@ -10,6 +10,7 @@ pub mod metrics;
 mod network;
 mod process;
 mod prometheus;
+mod registry;
 mod relay;
 
 use std::{
@@ -28,6 +29,7 @@ pub use kubernetes::{Kubernetes, test_ip};
 pub use network::Network;
 pub use process::{Output, Process, run, try_run};
 pub use prometheus::Prometheus;
+pub use registry::Registry;
 pub use relay::Relay;
 pub use serde_json::{Value, json};
 

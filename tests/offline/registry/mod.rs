@@ -1,0 +1,5 @@
+//! `hostlet registry`, through its API and its commands.
+
+mod access;
+mod durability;
+mod objects;

@@ -1,0 +1,36 @@
+//! The packaged services other than the agent.
+
+use crate::{
+    machine::{Format, Machine},
+    support::*,
+};
+
+#[test]
+fn the_registry_is_off_until_enabled_and_then_takes_its_own_host() {
+    let (machine, port) = (Machine::boot(), free_port());
+    machine.install(Format::Deb, 1);
+    assert_eq!(
+        machine.try_run("systemctl is-active hostlet-registry hostlet-controller").stdout,
+        "inactive\ninactive\n"
+    );
+
+    machine.write(
+        "/etc/hostlet/hostlet.d/10.toml",
+        &format!("registry.listen = {port}\nendpoint.listen = 0\nnode.name = 'self'"),
+    );
+    machine.run("systemctl restart hostlet; systemctl enable --now hostlet-registry");
+    assert_has(machine.run("$(hostlet registry token)"), "Registered as Node self");
+    machine.run("hostlet registry backup /root/registry.db");
+    assert_eq!(
+        machine.run("find /var/lib/hostlet-registry ! -user hostlet-registry -o -perm /077"),
+        ""
+    );
+
+    machine.install(Format::Deb, 2);
+    machine.run("hostlet status --wait 40s");
+    let admin = Api::of(&machine.path("/var/lib/hostlet-registry/registry/admin.kubeconfig"));
+    assert_has(
+        admin.fetch("/api/v1/nodes/self/proxy/logs/?query=hostlet").body,
+        "Registered as Node self",
+    );
+}
