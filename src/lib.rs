@@ -15,6 +15,7 @@ pub mod pki;
 
 pub mod cluster;
 
+pub mod checks;
 pub mod https;
 pub mod identity;
 

@@ -53,6 +53,7 @@ fi
 
 %files
 %dir /etc/hostlet
+%dir /etc/hostlet/features.d
 %dir /etc/hostlet/hostlet.d
 %config(noreplace) /etc/hostlet/hostlet.toml
 /usr/bin/hostlet

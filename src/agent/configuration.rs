@@ -98,6 +98,7 @@ impl Configuration {
             ("node.name", old.node.name != new.node.name),
             ("node.mode", old.node.mode != new.node.mode),
             ("state_dir", old.state_dir != new.state_dir),
+            ("kernel.log", old.kernel.log != new.kernel.log),
         ];
         if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
             let cause = format!("{key} has changed, which a reload cannot apply");

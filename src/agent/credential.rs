@@ -9,7 +9,7 @@ use crate::{
         kubeconfig::{self, Sources},
         paths,
     },
-    config::Settings,
+    config::{ServingCertificate, Settings, TokenSource},
     identity::store,
     model::{meta::Partial, names::NodeName, problem::Problem},
     service::{blocking::Worker, board::Board, state::StateDir},
@@ -70,6 +70,21 @@ pub fn left() -> Problem {
 }
 
 impl CredentialFiles {
+    /// Every file and folder that holds one of the agent's keys or tokens.
+    pub fn secrets(&self, settings: &Settings, state: &StateDir) -> std::sync::Arc<[PathBuf]> {
+        let mut secrets = vec![state.path().to_owned(), path(settings, state)];
+        secrets.extend(self.sources.secrets.iter().cloned());
+        if let Some(TokenSource::File(file)) = settings.join.as_ref().map(|join| &join.token) {
+            secrets.push(file.clone());
+        }
+        if let Some(ServingCertificate::Files { key, .. }) =
+            settings.endpoint.as_ref().map(|endpoint| &endpoint.certificate)
+        {
+            secrets.push(key.clone());
+        }
+        secrets.into()
+    }
+
     /// Has the next poll read the files, whose meaning a new configuration may have changed.
     pub fn forget(&mut self) {
         self.sources = Sources::default();

@@ -32,7 +32,7 @@ impl Memory {
     }
 
     pub fn load(state: &StateDir) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(state.file(FILE)).ok()?).ok()
+        state.read(FILE)
     }
 
     pub fn is_stored(state: &StateDir) -> bool {

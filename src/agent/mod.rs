@@ -6,6 +6,7 @@ pub mod control;
 pub mod credential;
 mod enrolment;
 mod errand;
+pub mod insight;
 pub mod memory;
 pub mod report;
 mod serving;
@@ -46,6 +47,9 @@ use crate::{
     },
 };
 
+use self::insight::Insight;
+use crate::sync::events::Recorder;
+
 /// How often the credential's files are looked at, while all is well and while it is not.
 const CREDENTIAL_POLL: Duration = Duration::from_secs(10);
 const EAGER_CREDENTIAL_POLL: Duration = Duration::from_secs(1);
@@ -63,6 +67,8 @@ struct Agent {
     /// Rung when an errand has stored a certificate.
     stored: Arc<Notify>,
     survey: Survey,
+    insight: Insight,
+    events: Recorder,
     memory: Option<Memory>,
     memory_worker: Worker<Result<(), Problem>>,
     /// `None` until there is a credential.
@@ -96,6 +102,7 @@ pub async fn run(
     name: NodeName,
     configuration: Configuration,
     state: StateDir,
+    kernel_log: std::io::Result<std::fs::File>,
 ) -> Result<(), Problem> {
     let (stop, hangup) = (signals::stop_requested()?, signals::hangups()?);
     let monitor = Monitor::default();
@@ -107,8 +114,10 @@ pub async fn run(
     let _watchdog = Task::spawn(monitor.watchdog.clone().feed());
     let _status_line = Task::spawn(report::keep_status_line(monitor.clone(), about.subscribe()));
     let wakers = Wakers { hangup, reloads, vitals: monitor.vitals.subscribe() };
-    let stored = Arc::default();
+    let (stored, events) = Default::default();
     let mut agent = Agent {
+        insight: Insight::new(kernel_log, &configuration.settings, &state, &monitor, &events),
+        events,
         enrolment: Errand::new("enrolment", &monitor.board, &stored),
         stored,
         memory: Memory::load(&state),
@@ -155,14 +164,15 @@ impl Agent {
                 let _ = wakers.vitals.wait_for(|vitals| vitals.node.is_some() != registered).await;
             };
             let (depth, asker) = tokio::select! {
-                () = sleep_until(due) => {
-                    (if due == self.resync_at { Depth::Resync } else { Depth::Glance }, None)
-                }
-                () = registration_changed => (Depth::Glance, None),
-                () = self.stored.notified() => (Depth::Resync, None),
-                _ = wakers.hangup.recv() => (Depth::Reload, None),
-                Some(asker) = wakers.reloads.recv() => (Depth::Reload, Some(asker)),
-            };
+                            () = sleep_until(due) => {
+                                (if due == self.resync_at { Depth::Resync } else { Depth::Glance }, None)
+                            }
+                            () = registration_changed => (Depth::Glance, None),
+                            () = self.insight.changed() => (Depth::Glance, None),
+            () = self.stored.notified() => (Depth::Resync, None),
+                            _ = wakers.hangup.recv() => (Depth::Reload, None),
+                            Some(asker) = wakers.reloads.recv() => (Depth::Reload, Some(asker)),
+                        };
             let mut outcome = Ok(());
             if depth > Depth::Glance {
                 outcome =
@@ -190,15 +200,27 @@ impl Agent {
         if depth > Depth::Glance {
             self.resync_at = Instant::now() + jittered(settings.node.resync, 0.95..1.05);
         }
-        let Some(session) = &mut self.session else { return };
         let resync = depth > Depth::Glance || new_credential;
         if resync {
-            let server = session.client.credential().server.clone();
-            self.survey.read_again(server, &settings, &self.monitor.board).await;
+            let server =
+                self.session.as_ref().map(|session| session.client.credential().server.clone());
+            let survey = async {
+                if let Some(server) = server {
+                    self.survey.read_again(server, &settings, &self.monitor.board).await;
+                }
+            };
+            tokio::join!(
+                survey,
+                self.insight.read_again(&settings, self.credential.secrets(&settings, &self.state))
+            );
         }
+        let findings = self.insight.findings();
+        let Some(session) = &mut self.session else { return };
         let endpoint = session.serve(&settings, &self.survey, resync).await;
         let last_boot_id = self.memory.as_ref().map(|memory| memory.boot_id.clone());
-        let goal = self.survey.goal(&self.name, &settings, endpoint, last_boot_id, self.reloads);
+        let mut goal =
+            self.survey.goal(&self.name, &settings, endpoint, last_boot_id, self.reloads);
+        findings.add_to(&mut goal.desired);
         session.pursue(Arc::new(goal), resync);
         let about =
             self.about.borrow().updated(&session.client.credential(), &self.survey, endpoint.port);
@@ -243,8 +265,14 @@ impl Agent {
             Some(client) => client.replace_credential(credential),
             None => {
                 let (name, monitor) = (self.name.clone(), self.monitor.clone());
-                self.session =
-                    Some(Session::new(name, credential, monitor, &self.state, &self.stored));
+                self.session = Some(Session::new(
+                    name,
+                    credential,
+                    monitor,
+                    &self.state,
+                    &self.stored,
+                    self.events.clone(),
+                ));
             }
         }
     }
@@ -252,7 +280,9 @@ impl Agent {
     async fn end_session(&mut self) {
         if let Some(session) = self.session.take() {
             session.end().await;
-            self.monitor.board.retain(&[credential::TOPIC, CONFIGURATION]);
+            self.monitor.board.retain(|topic| {
+                [credential::TOPIC, CONFIGURATION].contains(&topic) || insight::is_topic(topic)
+            });
             self.about.send_replace(About::new(&self.name, self.configuration.settings.node.mode));
         }
     }

@@ -34,6 +34,8 @@ pub struct Report {
     pub current: bool,
     pub heartbeat_age_seconds: Option<u64>,
     pub problems: Vec<Problem>,
+    /// A failing check is the host's trouble, not the agent's, and leaves it current.
+    pub checks: Vec<crate::model::node::Condition>,
 }
 
 impl About {
@@ -73,6 +75,7 @@ impl Report {
             current,
             heartbeat_age_seconds: age.map(|age| age.as_secs()),
             problems,
+            checks: vitals.checks.into_values().collect(),
         }
     }
 

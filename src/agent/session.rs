@@ -40,8 +40,9 @@ impl Session {
         monitor: Monitor,
         state: &StateDir,
         stored: &Arc<Notify>,
+        events: Recorder,
     ) -> Self {
-        let (client, events) = (Client::new(credential), Recorder::default());
+        let client = Client::new(credential);
         let host = one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
         let holder = format!("{host}/{:016x}", fastrand::u64(..));
         let _events = Task::spawn(events.clone().send(client.clone(), name.to_string()));

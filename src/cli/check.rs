@@ -13,16 +13,20 @@ pub fn run(options: &Options) -> Outcome {
     if let Some(path) = &settings.kubeconfig {
         kubeconfig::load(path, &mut Sources::default()).map_err(Failed::Configuration)?;
     }
+    if let (_, Some(problem)) = crate::agent::insight::discover_once(settings) {
+        return Err(Failed::Configuration(problem));
+    }
     let files = match some_of(configuration.files().paths().map(|path| path.display())) {
         none if none.is_empty() => "The default configuration".to_owned(),
         files => files,
     };
     print(format!(
-        "{files}: valid. Node {name}; labels {}, annotations {}, taints {}, resources {}.\n",
+        "{files}: valid. Node {name}; labels {}, annotations {}, taints {}, resources {}, checks {}.\n",
         declared.labels.len(),
         declared.annotations.len(),
         declared.taints.len() + declared.registration_taints.len(),
         declared.resources.len(),
+        settings.checks.len(),
     ))?;
     match some_of(declared.labels.keys().filter(|key| is_restricted_label(key.as_str()))) {
         none if none.is_empty() => Ok(()),

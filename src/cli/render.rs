@@ -37,6 +37,7 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
     let survey = Survey::once(credential.as_ref().map(|credential| &credential.server), settings);
     let port = settings.endpoint.as_ref().map_or(0, |endpoint| endpoint.listen.port);
     let mut desired = survey.desired(&name, settings, Advertised { port, key: None });
+    crate::agent::insight::discover_once(settings).0.add_to(&mut desired);
     desired.add(
         &Source::Hostlet,
         [conditions::running(), conditions::synced(&[])].map(Entry::Condition),

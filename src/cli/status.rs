@@ -60,7 +60,11 @@ fn text(report: &Report) -> String {
     let problems = report.problems.iter().flat_map(|problem| {
         [("Problem", Some(problem.cause.clone())), ("Fix", Some(problem.remedy.clone()))]
     });
+    let checks = report.checks.iter().map(|check| match check.holds() {
+        Some(false) => ("Check", Some(format!("{} is False", check.r#type))),
+        _ => ("Check", Some(format!("{} is {}: {}", check.r#type, check.status, check.message))),
+    });
     let line = |(name, value): (&str, Option<String>)| Some(format!("  {name:<10} {}\n", value?));
-    let lines: String = rows.into_iter().chain(problems).filter_map(line).collect();
+    let lines: String = rows.into_iter().chain(checks).chain(problems).filter_map(line).collect();
     format!("{}\n{lines}", report.headline())
 }

@@ -66,7 +66,11 @@ struct User {
 
 /// The files that a credential was read from, as they were then.
 #[derive(Debug, Clone, Default)]
-pub struct Sources(Vec<(PathBuf, Option<Stamp>)>);
+pub struct Sources {
+    files: Vec<(PathBuf, Option<Stamp>)>,
+    /// Those that the kubeconfig names for a key or a token.
+    pub secrets: Vec<PathBuf>,
+}
 
 type Stamp = (u64, u64, i64, i64);
 
@@ -77,13 +81,13 @@ fn stamp(path: &Path) -> Option<Stamp> {
 impl Sources {
     /// Whether these are the sources of `kubeconfig`, and none has changed.
     pub fn are_current(&self, kubeconfig: &Path) -> bool {
-        self.0.first().is_some_and(|(first, _)| first == kubeconfig)
-            && self.0.iter().all(|(path, then)| stamp(path) == *then)
+        self.files.first().is_some_and(|(first, _)| first == kubeconfig)
+            && self.files.iter().all(|(path, then)| stamp(path) == *then)
     }
 
     /// Reads a file that holds a key, certificate or token.
     pub fn read(&mut self, path: &Path) -> Result<Vec<u8>, Problem> {
-        self.0.push((path.to_owned(), stamp(path)));
+        self.files.push((path.to_owned(), stamp(path)));
         let mut bytes = Vec::new();
         let read =
             File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
@@ -214,6 +218,12 @@ impl Reader<'_> {
         if user.impersonate.is_some() {
             return Err(self.problem("impersonation is not supported", "Remove the user's \"as\"."));
         }
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let secrets = [&user.client_key, &user.token_file]
+            .into_iter()
+            .flatten()
+            .filter(|file| !file.as_os_str().is_empty());
+        self.sources.secrets.extend(secrets.map(|file| folder.join(file)));
         const CERTIFICATE: &str = "client-certificate";
         let chain =
             self.bytes(CERTIFICATE, user.client_certificate_data, user.client_certificate)?;

@@ -15,14 +15,14 @@ use crate::{
     plan::{desired::Desired, write},
 };
 
-const MAX_LABELS: usize = 2000;
+use crate::model::declared::MAX_LABELS;
 const MAX_ANNOTATIONS: usize = 2000;
 const MAX_TAINTS: usize = 256;
 const MAX_RESOURCES: usize = 256;
 /// The API server's limit on the keys and values of an object's annotations together.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
-/// For the holder's name, hostlet's own entries in the record, and the controllers' annotations.
-const RESERVED_ANNOTATION_BYTES: usize = 1 << 10;
+/// For the holder's name, the record of hardware labels and checks, and controllers' annotations.
+const RESERVED_ANNOTATION_BYTES: usize = 16 << 10;
 
 pub fn read(table: &mut Section) -> Result<Declared> {
     let mut declared = Declared {

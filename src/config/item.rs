@@ -183,6 +183,10 @@ impl Section {
         self.optional(key, |item| item.each(read))
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -1,6 +1,7 @@
 //! Configuration, in three stages: the files' text, one merged tree that remembers where each
 //! value was written, and validated [`Settings`].
 
+mod checks;
 mod declared;
 mod error;
 mod files;

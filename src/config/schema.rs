@@ -15,6 +15,11 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "endpoint",
             "join",
             "logs",
+            "hardware",
+            "features",
+            "label_commands",
+            "kernel",
+            "checks",
             "registry",
         ],
     ),
@@ -27,11 +32,34 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ),
     ("join", &["server", "token", "token_file", "ca_cert_hash", "ca_file"]),
     ("logs", &["units"]),
+    ("hardware", &["disable"]),
+    ("features", &["dirs"]),
+    ("label_commands", &["command", "interval", "timeout"]),
+    ("kernel", &["watch", "log"]),
+    (
+        "checks",
+        &[
+            "condition",
+            "command",
+            "unit",
+            "tcp",
+            "http",
+            "mount",
+            "kernel_log",
+            "interval",
+            "timeout",
+            "failures",
+            "successes",
+            "exit_codes",
+            "writable",
+            "min_free",
+        ],
+    ),
     ("registry", &["listen", "names"]),
 ];
 
 pub fn is_table_list(key: &str) -> bool {
-    ["taints"].contains(&key)
+    ["taints", "label_commands", "checks", "hosts"].contains(&key)
 }
 
 /// The error is the fix.

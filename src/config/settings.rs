@@ -17,6 +17,14 @@ use crate::model::{
     unit::Unit,
 };
 
+use super::checks;
+use crate::model::{
+    check::{Check, LabelCommand},
+    facts::HARDWARE_SOURCES,
+};
+
+const FEATURE_FOLDERS: [&str; 2] =
+    ["/etc/hostlet/features.d", "/etc/kubernetes/node-feature-discovery/features.d"];
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 pub const KUBELET_PORT: u16 = 10250;
@@ -33,7 +41,19 @@ pub struct Settings {
     pub endpoint: Option<EndpointSettings>,
     /// Patterns for the units whose journal the endpoint serves.
     pub log_units: Vec<String>,
+    pub disabled_hardware: Vec<&'static str>,
+    pub feature_folders: Vec<PathBuf>,
+    pub label_commands: Vec<LabelCommand>,
+    pub kernel: KernelSettings,
+    pub checks: Vec<Check>,
     pub registry: RegistrySettings,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct KernelSettings {
+    /// Whether the usual faults are reported.
+    pub watch: bool,
+    pub log: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -110,7 +130,21 @@ impl Settings {
         })?;
         let kubeconfig = root.section("cluster")?.optional("kubeconfig", Item::path)?;
         let log_units = root.section("logs")?.list("units", unit_pattern)?;
+        let (kernel, folders) =
+            (root.section("kernel")?, root.section("features")?.list("dirs", Item::path)?);
         Ok(Self {
+            disabled_hardware: root
+                .section("hardware")?
+                .list("disable", hardware_sources)?
+                .unwrap_or_default()
+                .concat(),
+            feature_folders: folders.unwrap_or_else(|| FEATURE_FOLDERS.map(PathBuf::from).into()),
+            label_commands: checks::label_commands(&mut root)?,
+            kernel: KernelSettings {
+                watch: kernel.or("watch", true, Item::flag)?,
+                log: kernel.or("log", "/dev/kmsg".into(), Item::path)?,
+            },
+            checks: checks::checks(&mut root)?,
             join: join::read(&root.section("join")?, kubeconfig.is_some())?,
             registry: registry(&root.section("registry")?)?,
             log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
@@ -191,6 +225,13 @@ fn serving_certificate(section: &Section) -> Result<ServingCertificate> {
             .header
             .error("a certificate is both given and requested", "Remove one of the two.")),
     }
+}
+
+fn hardware_sources(item: &Item) -> Result<Vec<&'static str>> {
+    item.read(&format!("all, or one of {}", HARDWARE_SOURCES.join(", ")), |text| {
+        let named = HARDWARE_SOURCES.into_iter().filter(|name| text == "all" || text == *name);
+        Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty())
+    })
 }
 
 fn unit_pattern(item: &Item) -> Result<String> {

@@ -96,6 +96,16 @@ fn errors_name_the_line_the_key_and_the_fix() {
         ("node.addresses = ['10.1.0.300']", "Use an address"),
         ("[taints]\nkey = 'a'", "Write [[taints]]"),
         ("\n[[taints]]\nkey = 'a'", ":2: taints: it has no effect"),
+        (
+            "[[checks]]\ncondition = 'Ready'\ntcp = 1",
+            ":2: checks.condition: \"Ready\" is Kubernetes'",
+        ),
+        ("[[checks]]\ncondition = 'A'", "Add one of command, unit, tcp"),
+        ("[[checks]]\ncondition = 'A'\ncommand = 'pg_isready -q'", "write each word apart"),
+        ("[[checks]]\ncondition = 'A'\nkernel_log = '('", "is not a pattern"),
+        ("[[checks]]\ncondition = 'A'\nmount = '/'\nmin_free = 10", "a share like"),
+        ("[[checks]]\ncondition = 'A'\ntcp = 1\nmin_free = '1%'", "only for a mount check"),
+        ("hardware.disable = ['gpu']", "Use all, or one of cpu"),
         ("[resources]\ngpu = 1", "example.com/licence"),
         ("[resources]\n'a.b/c' = 0.5", "a whole number"),
         ("node.mode = 'companion'\nendpoint.enabled = true", "Set endpoint.listen"),
@@ -114,8 +124,8 @@ fn limits_are_enforced() {
     assert!(error(&many(2001, "k")).contains("the limit is 2000"));
     assert!(error(&many(2000, &format!("{}/k", "a".repeat(200)))).contains("record"));
     let annotation = |kib: usize| format!("annotations.a = '{}'", "x".repeat(kib << 10));
-    assert_eq!(settings(&[&annotation(254)]).declared.annotations.len(), 1);
-    assert!(error(&annotation(256)).contains("a Node holds 262144"));
+    assert_eq!(settings(&[&annotation(239)]).declared.annotations.len(), 1);
+    assert!(error(&annotation(240)).contains("a Node holds 262144"));
     assert!(error(&format!("a = {}", "[".repeat(100_000))).contains("0.toml:1"));
     assert!(error(&format!("{}a = 1", "a.".repeat(100_000))).contains("0.toml:1"));
 }

@@ -41,6 +41,14 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
             family.with(&[("purpose", purpose)], expiry);
         }
     }
+    let mut family = out.family("hostlet_check_failing", "Whether a check's condition is True.");
+    for (name, condition) in &vitals.checks {
+        family.with(&[("condition", name)], u8::from(condition.holds() == Some(true)));
+    }
+    let mut family = out.family("hostlet_check_unknown", "Whether a check could not be made.");
+    for (name, condition) in &vitals.checks {
+        family.with(&[("condition", name)], u8::from(condition.holds().is_none()));
+    }
     let reasons: std::collections::BTreeSet<_> =
         monitor.board.problems().into_iter().map(|p| p.reason).collect();
     let mut family = out.family("hostlet_problem", "A problem that `hostlet status` shows.");

@@ -2,6 +2,8 @@
 
 mod cgroup;
 pub mod facts;
+pub mod features;
+pub mod hardware;
 pub mod journal;
 pub mod metrics;
 pub mod mounts;

@@ -33,7 +33,9 @@ pub fn list(tree: &Tree) -> io::Result<Vec<Mount>> {
 }
 
 fn parse(mountinfo: &str, trust_mount_flags: bool) -> Vec<Mount> {
-    let read_only = |options: &str| options.split(',').any(|option| option == "ro");
+    // Since Linux 6.15, ext4 shows a remount that an error forced by a flag of its own.
+    let read_only =
+        |options: &str| options.split(',').any(|option| matches!(option, "ro" | "emergency_ro"));
     let mount = |row: Vec<&str>| {
         let (&[_, _, _, _, point, flags], rest) = row.split_first_chunk()?;
         let rest = rest.splitn(2, |word| *word == "-").nth(1)?;

@@ -11,6 +11,9 @@ use super::{
     taint::Taint,
 };
 
+/// From the configuration, from the label files together, and from each label command.
+pub const MAX_LABELS: usize = 2000;
+
 pub type Labels = BTreeMap<QualifiedName, LabelValue>;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

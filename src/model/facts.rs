@@ -62,3 +62,19 @@ pub struct InterfaceAddress {
     /// False for an IPv6 address that is temporary, deprecated or not yet usable.
     pub stable: bool,
 }
+
+/// The sources of hardware labels, each of which can be switched off.
+pub const HARDWARE_SOURCES: [&str; 12] = [
+    "cpu",
+    "kernel",
+    "kernel-config",
+    "memory",
+    "network",
+    "pci",
+    "usb",
+    "storage",
+    "rdma",
+    "system",
+    "dmi",
+    "virtualization",
+];

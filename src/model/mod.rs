@@ -3,6 +3,7 @@
 //! API objects hold only the fields that hostlet uses. That is safe because it never sends a whole
 //! Node back, and the entries of lists that a patch replaces keep their unknown fields.
 
+pub mod check;
 pub mod declared;
 pub mod event;
 pub mod facts;

@@ -63,7 +63,7 @@ impl Desired {
     pub fn declared(name: NodeName, declared: &Declared) -> Self {
         let mut desired = Self::empty(name);
         desired.registration_taints = declared.registration_taints.clone();
-        let labels = declared.labels.iter().map(|(key, value)| Entry::label(key, value));
+        let labels = Entry::labels(&declared.labels);
         let annotations = declared.annotations.iter().map(|(k, v)| Entry::annotation(k, v));
         let taints = declared.taints.iter().cloned().map(Entry::Taint);
         let resources = declared.resources.iter().map(|(k, v)| Entry::resource(k, v.clone()));

@@ -120,6 +120,10 @@ impl Entry {
         Self::Label(key.to_string(), value.to_string())
     }
 
+    pub fn labels(labels: &crate::model::declared::Labels) -> impl Iterator<Item = Self> {
+        labels.iter().map(|(key, value)| Self::label(key, value))
+    }
+
     pub fn annotation(key: impl ToString, value: impl ToString) -> Self {
         Self::Annotation(key.to_string(), value.to_string())
     }

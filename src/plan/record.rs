@@ -1,6 +1,10 @@
 //! The record, kept on the Node, of which entries hostlet set and may therefore remove.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,23 +22,49 @@ pub enum Source {
     Core,
     /// hostlet's own defaults and conditions.
     Hostlet,
+    Hardware(String),
+    /// A file in a `features.d` folder, or the folder itself.
+    File(PathBuf),
+    Command(String),
+    /// The kernel's log.
+    Kernel,
+    Check(String),
     Config,
 }
 
-impl Source {
-    fn name(&self) -> String {
+/// Records store this form.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Core => "core".into(),
-            Self::Hostlet => "hostlet".into(),
-            Self::Config => "config".into(),
+            Self::Core => f.write_str("core"),
+            Self::Hostlet => f.write_str("hostlet"),
+            Self::Hardware(name) => write!(f, "hardware {name}"),
+            Self::File(path) => write!(f, "file {}", path.display()),
+            Self::Command(name) => write!(f, "command {name}"),
+            Self::Kernel => f.write_str("kernel"),
+            Self::Check(name) => write!(f, "check {name}"),
+            Self::Config => f.write_str("config"),
+        }
+    }
+}
+
+impl Source {
+    fn parse(text: &str) -> Self {
+        match text.split_once(' ').unwrap_or((text, "")) {
+            ("hostlet", _) => Self::Hostlet,
+            ("hardware", name) => Self::Hardware(name.into()),
+            ("file", path) => Self::File(path.into()),
+            ("command", name) => Self::Command(name.into()),
+            ("kernel", _) => Self::Kernel,
+            ("check", name) => Self::Check(name.into()),
+            _ => Self::Config,
         }
     }
 
-    fn parse(name: &str) -> Self {
-        match name {
-            "hostlet" => Self::Hostlet,
-            _ => Self::Config,
-        }
+    /// Whether `sources` has this one, or the folder that it is in.
+    pub fn is_among(&self, sources: &BTreeSet<Self>) -> bool {
+        sources.contains(self)
+            || matches!(self, Self::File(path) if path.parent().is_some_and(|folder| sources.contains(&Self::File(folder.into()))))
     }
 }
 
@@ -65,7 +95,7 @@ impl Record {
         }
         let mut stored = Stored { version: FORMAT_VERSION, sources: BTreeMap::new() };
         for (key, source) in &self.0 {
-            stored.sources.entry(source.name()).or_default().push(key.to_string());
+            stored.sources.entry(source.to_string()).or_default().push(key.to_string());
         }
         node.metadata.annotations.insert(ANNOTATION.into(), serde_json::json!(stored).to_string());
     }

@@ -47,7 +47,7 @@ impl std::fmt::Display for Change {
 ///
 /// An entry that someone else has already given the desired value stays theirs.
 pub fn changes(desired: &Desired, observed: &Node, owned: &Record) -> Vec<Change> {
-    let unread = |source: &Source| desired.unread.contains(source);
+    let unread = |source: &Source| source.is_among(&desired.unread);
     let sets = desired.entries.iter().filter(|(key, (entry, source))| match owned.0.get(key) {
         Some(recorded) if unread(recorded) && recorded > source => false,
         Some(recorded) if recorded != source => true,

@@ -57,7 +57,7 @@ impl Edit<'_> {
     }
 
     /// What the writer asks for, in its kind's shape.
-    fn proposal(&self, old: Option<&Value>) -> Result<Value> {
+    pub fn proposal(&self, old: Option<&Value>) -> Result<Value> {
         let (mut new, mut unknown) =
             (old.filter(|_| self.form == Form::Patch).cloned().unwrap_or(json!({})), Vec::new());
         json_patch::merge(&mut new, &self.body);

@@ -54,6 +54,9 @@ pub async fn edit(
             None if form == Form::Create || form == Form::Replace && kind.is(&kinds::LEASES) => {
                 (StatusCode::CREATED, edit.created(Timestamp::now())?)
             }
+            None if form == Form::Replace => {
+                return edit.proposal(None).and(Err(Status::not_found(kind, &edit.key.name)));
+            }
             None => return Err(Status::not_found(kind, &edit.key.name)),
         };
         if kind.is(&kinds::SIGNING_REQUESTS) {

@@ -105,9 +105,9 @@ impl Board {
         });
     }
 
-    /// Drops every problem but those of `topics`, as no longer of interest.
-    pub fn retain(&self, topics: &[&str]) {
-        self.0.send_modify(|board| board.retain(|topic, _| topics.contains(&topic.as_str())));
+    /// Drops the problems of the topics that `keep` refuses, as no longer of interest.
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) {
+        self.0.send_modify(|board| board.retain(|topic, _| keep(topic)));
     }
 
     /// Each open problem once.

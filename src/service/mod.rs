@@ -4,6 +4,7 @@ pub mod blocking;
 pub mod board;
 pub mod exposition;
 pub mod logging;
+pub mod readiness;
 pub mod signals;
 pub mod state;
 pub mod systemd;

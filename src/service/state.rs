@@ -80,6 +80,11 @@ impl StateDir {
         write().map_err(|error| self.problem(&error))
     }
 
+    /// A JSON file, unless it is missing or damaged.
+    pub fn read<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
+    }
+
     pub fn remove(&self, name: &str) -> Result<(), Problem> {
         match fs::remove_file(self.file(name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.problem(&error)),

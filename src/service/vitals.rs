@@ -17,6 +17,8 @@ pub struct Vitals {
     pub syncs: Tally,
     pub reloads: Tally,
     pub serving_expiry: Option<jiff::Timestamp>,
+    /// The conditions of checks and of the kernel's log, by type.
+    pub checks: std::collections::BTreeMap<String, crate::model::node::Condition>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

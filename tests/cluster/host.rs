@@ -107,3 +107,50 @@ fn odd_host_strings_do_not_stop_registration() {
         cluster().admin.wait_for_label(&name, "kubernetes.io/hostname", Some(&"a".repeat(63)));
     assert_has(node.status.node_info.os_image, "7 (Core)");
 }
+
+#[test]
+fn a_devices_label_goes_only_when_the_device_does() {
+    const GPU: &str = "feature.node.kubernetes.io/pci-0302_10de.present";
+    let (admin, mut agent) = (&cluster().admin, Agent::new(cluster(), "gpu", ""));
+    agent.write("pci/devices/0/class", "0x030200");
+    agent.write("pci/devices/0/vendor", "0x10de");
+    let pci = agent.file("pci").display().to_string();
+    agent.disguise(&format!("mount --bind {pci} /sys/bus/pci"));
+    agent.start().wait_until_current();
+    let watch = admin.watch_node("gpu");
+    agent.stop();
+    agent.start().wait_until_current();
+    run(&format!("cd {pci}; mv devices aside; touch devices"));
+    agent.start().wait_until_current().wait_for_log("pci cannot be read");
+    run(&format!("cd {pci}; rm devices; mv aside devices"));
+    agent.run("reload").ok();
+    agent.wait_until_current();
+    assert!(watch.so_far().iter().all(|node| node.metadata.labels.contains_key(GPU)));
+
+    run(&format!("rm -r {pci}/devices/0"));
+    agent.run("reload").ok();
+    admin.wait_for_label("gpu", GPU, None);
+}
+
+#[test]
+fn a_mount_that_was_read_only_heals() {
+    let folder = tempfile::tempdir().unwrap();
+    let point = folder.path().display();
+    run(&format!("mount -t tmpfs -o ro,size=1m tmpfs {point}"));
+    let _agent = Agent::registered(
+        cluster(),
+        "mounted",
+        &format!("[[checks]]\ncondition = 'Data'\nmount = '{point}/'\ninterval = '100ms'"),
+    );
+    for (action, said) in [
+        ("true", "read-only"),
+        ("mount -o remount,rw @", "passes"),
+        ("fallocate -l 1m @/a", "5% of its space"),
+        ("umount -l @", "not mounted"),
+    ] {
+        run(&action.replace('@', &point.to_string()));
+        cluster().admin.wait_for_node("mounted", said, |node| {
+            node.condition("Data").is_some_and(|c| c.message.contains(said))
+        });
+    }
+}

@@ -7,6 +7,7 @@ mod scenarios;
 mod support;
 
 mod citizen;
+mod companion;
 mod differential;
 mod doctor;
 mod host;

@@ -1,9 +1,11 @@
 //! What the agent must do against any server that speaks the Kubernetes API.
 //! The suite that includes this module provides that server, as `crate::cluster()`.
 
+mod checks;
 mod connection;
 mod endpoint;
 mod joining;
+mod labels;
 mod liveness;
 mod refusals;
 mod sync;

@@ -33,7 +33,10 @@ impl Agent {
     pub fn bare(name: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let agent = Self { process: None, name: name.into(), prefix: Vec::new(), folder };
-        agent.write("hostlet.toml", "state_dir = 'state'");
+        agent.write(
+            "hostlet.toml",
+            "state_dir = 'state'\nkernel.log = 'kmsg'\nfeatures.dirs = ['features.d']",
+        );
         agent
     }
 
@@ -96,6 +99,23 @@ impl Agent {
         fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
         fs::write(self.file(".draft"), text).unwrap();
         fs::rename(self.file(".draft"), self.file(name)).unwrap();
+    }
+
+    /// Replaces a shell script, which runs in this agent's folder.
+    pub fn script(&self, name: &str, body: &str) {
+        // Written by another process, since a fork of this one could hold it open and make it busy.
+        let script = format!("#!/bin/sh\ncd {}\n{body}\n", self.folder.path().display());
+        let install = "printf %s \"$1\" >.script; chmod +x .script; mv .script $0";
+        try_run(
+            Command::new("sh").args(["-c", install, name, &script]).current_dir(self.folder.path()),
+        )
+        .ok();
+    }
+
+    /// Makes the FIFO that this agent takes for the kernel's log.
+    pub fn kernel_log(&self) -> fs::File {
+        nix::unistd::mkfifo(&self.file("kmsg"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        fs::File::options().read(true).write(true).open(self.file("kmsg")).unwrap()
     }
 
     pub fn configure(&self, config: &str) {

@@ -15,17 +15,14 @@ pub fn node_exporter_command(port: u16) -> String {
     )
 }
 
+/// With no child process, which would itself move the figures.
 pub fn scrape_plain(port: u16) -> String {
-    super::wait_for("node_exporter", super::SOON, || {
-        let url = format!("http://127.0.0.1:{port}/metrics");
-        let output = super::try_run(std::process::Command::new("curl").args([
-            "-sf",
-            "--noproxy",
-            "*",
-            &url,
-        ]));
-        (output.code == Some(0)).then_some(output.stdout)
-    })
+    use std::io::Write;
+    let mut stream = super::wait_for("node_exporter", super::SOON, || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+    });
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap().split_once("\r\n\r\n").unwrap().1.to_owned()
 }
 
 /// Each sample's name and labels, with its value.

@@ -32,6 +32,7 @@ pub async fn examine(
     let mut desired =
         Survey::once(None, settings).desired(&setup.name, settings, Advertised::default());
     desired.add_harmless_defaults();
+    crate::agent::insight::discover_once(settings).0.add_to(&mut desired);
     let ours = write::creation(&desired, |_| true, Timestamp::now());
 
     let (nodes, _) = list::<Node>(&admin, paths::NODES, "").await.map_err(failed)?;

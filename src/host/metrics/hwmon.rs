@@ -37,7 +37,7 @@ pub fn collect(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
                 if property == "label" {
                     add(
                         "sensor_label",
-                        &[("chip", &chip), ("label", &slug(&text)), ("sensor", sensor)],
+                        &[("chip", &chip), ("label", &text), ("sensor", sensor)],
                         1.0,
                     );
                 } else if let Some(value) = number(&text) {

@@ -1,0 +1,123 @@
+//! Follows /dev/kmsg.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use caps::{CapSet, Capability};
+use tokio::sync::watch;
+
+use crate::{
+    model::check::{Outcome, Pattern},
+    service::{readiness::Readiness, task::lock},
+};
+
+/// Opens the log, and gives up the capability that this took. Call it before there is a second
+/// thread: each has its own capabilities.
+pub fn open(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
+    for set in [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
+        caps::drop(None, set, Capability::CAP_SYSLOG).map_err(io::Error::other)?;
+    }
+    file
+}
+
+pub struct Reader {
+    readiness: Readiness,
+    lines: BufReader<File>,
+    line: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(file: File) -> io::Result<Self> {
+        // The kernel gives a record whole or not at all, and its longest has 8 KiB.
+        let lines = BufReader::with_capacity(8192, file.try_clone()?);
+        Ok(Self { readiness: Readiness::of(file.into())?, lines, line: Vec::new() })
+    }
+
+    /// `None` if there is no more for now.
+    pub fn next_line(&mut self) -> io::Result<Option<String>> {
+        loop {
+            match self.lines.read_until(b'\n', &mut self.line) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(_) => {
+                    return Ok(Some(
+                        String::from_utf8_lossy(std::mem::take(&mut self.line).trim_ascii_end())
+                            .into_owned(),
+                    ));
+                }
+                // Records were overwritten before we came to them. The next read goes on from there.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub async fn more(&self) -> io::Result<()> {
+        self.readiness.news().await
+    }
+}
+
+/// The patterns that checks are waiting for.
+#[derive(Clone, Default)]
+pub struct Patterns(Arc<Mutex<Waiting>>);
+
+#[derive(Default)]
+struct Waiting {
+    checks: Vec<(Pattern, watch::Sender<Option<Outcome>>)>,
+    /// Why the log cannot be read.
+    blind: Option<String>,
+}
+
+pub struct Matches(watch::Receiver<Option<Outcome>>);
+
+impl Patterns {
+    pub fn follow(&self, pattern: &Pattern) -> Matches {
+        let mut waiting = lock(&self.0);
+        let (sender, mut matches) = watch::channel(waiting.blind.clone().map(Outcome::Unknown));
+        matches.mark_changed();
+        waiting.checks.retain(|(_, check)| !check.is_closed());
+        waiting.checks.push((pattern.clone(), sender));
+        Matches(matches)
+    }
+
+    /// Returns whether any matched.
+    pub fn offer(&self, message: &str) -> bool {
+        let mut matched = false;
+        for (_, check) in
+            lock(&self.0).checks.iter().filter(|(pattern, _)| pattern.0.is_match(message))
+        {
+            check.send_replace(Some(Outcome::Fail(message.into())));
+            matched = true;
+        }
+        matched
+    }
+
+    pub fn give_up(&self, why: &str) {
+        let mut waiting = lock(&self.0);
+        waiting
+            .checks
+            .iter()
+            .for_each(|(_, check)| drop(check.send_replace(Some(Outcome::Unknown(why.into())))));
+        waiting.blind = Some(why.into());
+    }
+}
+
+impl Matches {
+    /// Fails as soon as a message matches, and passes after `quiet` without one.
+    pub async fn next(&mut self, quiet: Duration) -> Outcome {
+        let news = async { while self.0.changed().await.is_ok() && self.0.borrow().is_none() {} };
+        let is_news = tokio::time::timeout(quiet, news).await.is_ok();
+        self.0
+            .borrow()
+            .clone()
+            .filter(|last| is_news || matches!(last, Outcome::Unknown(_)))
+            .unwrap_or(Outcome::Pass)
+    }
+}

@@ -1,0 +1,109 @@
+//! Looks at things: runs commands, probes units, ports and mounts, and reads the kernel's log.
+
+pub mod command;
+mod confine;
+pub mod kernel_log;
+mod mount;
+pub mod network;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use self::command::{Ended, Runner};
+use crate::{
+    model::{
+        check::{CommandLine, ExitCodes, Outcome, Probe, Schedule},
+        unit::Unit,
+    },
+    service::{blocking::Worker, timing::jittered},
+};
+
+/// Paces a loop. The first turn comes at once.
+#[derive(Default)]
+pub struct Pace(Option<Instant>);
+
+impl Pace {
+    pub async fn turn(&mut self, interval: Duration) {
+        if let Some(last) = self.0 {
+            sleep_until(last + jittered(interval, 0.9..1.1)).await;
+        }
+        self.0 = Some(Instant::now());
+    }
+}
+
+/// Gives one result of a probe after another.
+pub struct Prober {
+    runner: Runner,
+    kernel_log: kernel_log::Patterns,
+    matches: Option<kernel_log::Matches>,
+    mounts: Worker<Outcome>,
+    pace: Pace,
+}
+
+impl Prober {
+    pub fn new(runner: Runner, kernel_log: kernel_log::Patterns) -> Self {
+        Self { runner, kernel_log, matches: None, mounts: Worker::default(), pace: Pace::default() }
+    }
+
+    /// Waits until the next result is due.
+    pub async fn next(
+        &mut self,
+        probe: &Probe,
+        &Schedule { interval, timeout, .. }: &Schedule,
+    ) -> Outcome {
+        if !matches!(probe, Probe::KernelLog(_)) {
+            self.pace.turn(interval).await;
+        }
+        match probe {
+            Probe::Command(command, codes) => {
+                judge_command(self.runner.run(command, timeout).await, *codes)
+            }
+            Probe::Unit(unit) => {
+                let arguments = ["is-active", "--", unit.as_str()].map(String::from).into();
+                judge_unit(
+                    self.runner
+                        .run(&CommandLine { program: "systemctl".into(), arguments }, timeout)
+                        .await,
+                    unit,
+                )
+            }
+            Probe::Network(target) => Box::pin(network::probe(target, timeout)).await,
+            Probe::Mount(rule) => {
+                let (hangs, rule) =
+                    (format!("{} does not answer", rule.point.display()), rule.clone());
+                self.mounts
+                    .run(timeout, move || mount::probe(&rule))
+                    .await
+                    .unwrap_or(Outcome::Fail(hangs))
+            }
+            Probe::KernelLog(pattern) => {
+                self.matches
+                    .get_or_insert_with(|| self.kernel_log.follow(pattern))
+                    .next(interval)
+                    .await
+            }
+        }
+    }
+}
+
+fn judge_command(result: Result<Ended, String>, codes: ExitCodes) -> Outcome {
+    match result {
+        Ok(Ended { code: Some(0), .. }) => Outcome::Pass,
+        Ok(ended) if codes == ExitCodes::Plain || ended.code == Some(1) => {
+            Outcome::Fail(ended.complaint())
+        }
+        Ok(ended) => Outcome::Unknown(ended.complaint()),
+        Err(why) => Outcome::Unknown(why),
+    }
+}
+
+fn judge_unit(result: Result<Ended, String>, unit: &Unit) -> Outcome {
+    match result {
+        Ok(Ended { code: Some(0), .. }) => Outcome::Pass,
+        // With no state on its output, systemctl has not reached systemd.
+        Ok(ended) if ended.stdout.is_empty() => Outcome::Unknown(ended.complaint()),
+        Ok(ended) => Outcome::Fail(format!("{unit} is {}", ended.stdout.trim())),
+        Err(why) => Outcome::Unknown(why),
+    }
+}

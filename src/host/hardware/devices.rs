@@ -1,0 +1,103 @@
+//! Memory, and what is on the buses.
+
+use std::io;
+
+use super::{Found, Hardware, any, children, text};
+use crate::host::tree::Tree;
+
+const PCI: &str = "sys/bus/pci/devices";
+/// Display controllers, co-processors and accelerators.
+const PCI_CLASSES: [&str; 3] = ["03", "0b40", "12"];
+/// Video, miscellaneous, application-specific and vendor-specific.
+const USB_CLASSES: [&str; 4] = ["0e", "ef", "fe", "ff"];
+
+fn is_positive(text: &str) -> bool {
+    text.parse::<u64>().is_ok_and(|number| number > 0)
+}
+
+/// Empty if the device does not say.
+fn id(device: &Tree, file: &str) -> io::Result<String> {
+    Ok(text(device, file)?.unwrap_or_default().trim_start_matches("0x").into())
+}
+
+pub(super) fn memory(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    found.flag("memory-numa", children(tree, "sys/bus/node/devices")?.len() > 1);
+    found.flag("memory-nv.present", !children(tree, "sys/bus/nd/devices")?.is_empty());
+    found.flag(
+        "memory-nv.dax",
+        any(tree, "sys/bus/nd/devices", "devtype", |kind| kind == "nd_dax")?,
+    );
+    found.flag(
+        "memory-swap",
+        text(tree, "proc/swaps")?.is_some_and(|table| table.lines().count() > 1),
+    );
+    Ok(())
+}
+
+pub(super) fn network(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    // By way of the bus, since a host of containers has thousands of virtual interfaces.
+    for (_, nic) in
+        children(tree, PCI)?.iter().filter(|(_, device)| device.path().join("net").exists())
+    {
+        found.flag("network-sriov.capable", is_positive(&id(nic, "sriov_totalvfs")?));
+        found.flag("network-sriov.configured", is_positive(&id(nic, "sriov_numvfs")?));
+    }
+    Ok(())
+}
+
+pub(super) fn pci(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    for (_, device) in children(tree, PCI)? {
+        let class = id(&device, "class")?;
+        if PCI_CLASSES.iter().any(|wanted| class.starts_with(wanted)) {
+            let name = format!("pci-{class:.4}_{}", id(&device, "vendor")?);
+            found.flag(&format!("{name}.present"), true);
+            found.flag(
+                &format!("{name}.sriov.capable"),
+                is_positive(&id(&device, "sriov_totalvfs")?),
+            );
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn usb(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    let is_interface = |(name, _): &(String, Tree)| name.contains(':');
+    for (_, device) in
+        children(tree, "sys/bus/usb/devices")?.into_iter().filter(|entry| !is_interface(entry))
+    {
+        let mut classes = vec![id(&device, "bDeviceClass")?];
+        if classes == ["00"] {
+            let interfaces = children(&device, "")?.into_iter().filter(is_interface);
+            classes = interfaces
+                .map(|(_, interface)| id(&interface, "bInterfaceClass"))
+                .collect::<io::Result<_>>()?;
+        }
+        for class in classes.iter().filter(|class| USB_CLASSES.contains(&class.as_str())) {
+            found.flag(
+                &format!(
+                    "usb-{class}_{}_{}.present",
+                    id(&device, "idVendor")?,
+                    id(&device, "idProduct")?
+                ),
+                true,
+            );
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn storage(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    found.flag(
+        "storage-nonrotationaldisk",
+        any(tree, "sys/block", "queue/rotational", |flag| flag == "0")?,
+    );
+    Ok(())
+}
+
+pub(super) fn rdma(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    const MELLANOX: &str = "0x15b3";
+    found.flag("rdma.capable", any(tree, PCI, "vendor", |vendor| vendor == MELLANOX)?);
+    let loaded = |module: &str| tree.under("sys/module").path().join(module).try_exists();
+    found.flag("rdma.available", loaded("ib_uverbs")? && loaded("rdma_ucm")?);
+    Ok(())
+}

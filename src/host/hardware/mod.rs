@@ -1,0 +1,119 @@
+//! Hardware labels, under node-feature-discovery's names and values.
+
+mod cpu;
+mod devices;
+mod system;
+#[cfg(test)]
+mod tests;
+mod x86;
+
+use std::{io, sync::OnceLock};
+
+pub use self::x86::Cpuid;
+use super::tree::Tree;
+use crate::{
+    model::{declared::Labels, facts::HARDWARE_SOURCES, names::LabelValue},
+    plan::listing::FEATURE_DOMAIN,
+};
+
+/// A machine, and what has been read of it that cannot change before the next boot.
+#[derive(Debug)]
+pub struct Hardware {
+    tree: Tree,
+    /// `None` on other processors than x86.
+    cpuid: Option<Cpuid>,
+    kernel_options: OnceLock<Vec<&'static str>>,
+}
+
+#[derive(Default)]
+struct Found(Labels);
+
+impl Found {
+    /// A name with no domain is one of NFD's. One that the host's strings make invalid is left out.
+    fn set(&mut self, name: &str, value: impl ToString) {
+        let key =
+            if name.contains('/') { name.to_owned() } else { format!("{FEATURE_DOMAIN}/{name}") };
+        self.0.extend(key.parse().ok().map(|key| (key, LabelValue::cleaned(&value.to_string()))));
+    }
+
+    fn set_some(&mut self, name: &str, value: Option<impl ToString>) {
+        value.into_iter().for_each(|value| self.set(name, value));
+    }
+
+    fn flag(&mut self, name: &str, holds: bool) {
+        self.set_some(name, holds.then_some(true));
+    }
+}
+
+impl Hardware {
+    pub fn host() -> Self {
+        Self::of(Tree::host(), Cpuid::native())
+    }
+
+    pub fn of(tree: Tree, cpuid: Option<Cpuid>) -> Self {
+        Self { tree, cpuid, kernel_options: OnceLock::new() }
+    }
+
+    /// The labels of each source but the `disabled`. What a machine lacks is no error.
+    pub fn read(&self, disabled: &[&str]) -> Vec<(&'static str, io::Result<Labels>)> {
+        let readers: [fn(&Self, &mut Found) -> io::Result<()>; HARDWARE_SOURCES.len()] = [
+            cpu::read,
+            system::kernel,
+            system::kernel_config,
+            devices::memory,
+            devices::network,
+            devices::pci,
+            devices::usb,
+            devices::storage,
+            devices::rdma,
+            system::os_release,
+            system::dmi,
+            system::virtualization,
+        ];
+        let enabled =
+            HARDWARE_SOURCES.into_iter().zip(readers).filter(|(name, _)| !disabled.contains(name));
+        enabled
+            .map(|(name, read)| {
+                let mut found = Found::default();
+                (name, read(self, &mut found).map(|()| found.0))
+            })
+            .collect()
+    }
+}
+
+/// `None` for what is not there, as opposed to what cannot be read.
+fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn text(tree: &Tree, path: &str) -> io::Result<Option<String>> {
+    Ok(optional(tree.read(path))?.map(|text| text.trim().to_owned()))
+}
+
+/// The folders within `path`, each with its name.
+fn children(tree: &Tree, path: &str) -> io::Result<Vec<(String, Tree)>> {
+    let (names, parent) = (optional(tree.list(path))?.unwrap_or_default(), tree.under(path));
+    Ok(names
+        .into_iter()
+        .map(|name| (parent.under(&name), name))
+        .map(|(tree, name)| (name, tree))
+        .collect())
+}
+
+/// Whether `file` holds what `wanted` accepts, in any folder within `path`.
+fn any(tree: &Tree, path: &str, file: &str, wanted: impl Fn(&str) -> bool) -> io::Result<bool> {
+    for (_, child) in children(tree, path)? {
+        match text(&child, file) {
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => {}
+            read => {
+                if read?.is_some_and(|text| wanted(&text)) {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,83 @@
+//! Checks and companion mode, under the shipped unit.
+
+use crate::{
+    cluster,
+    machine::{Format, Machine},
+    support::*,
+};
+
+#[test]
+fn checks_see_the_host_and_not_the_agents_key() {
+    let check = |name: &str, probe: &str| {
+        format!("[[checks]]\ncondition = '{name}'\ninterval = '500ms'\n{probe}\n")
+    };
+    let config = [
+        check("Unit", "unit = 'sleeper'"),
+        check("Mount", "mount = '/srv'"),
+        check("Ordinary", "command = ['cat', '/etc/hostlet/hostlet.toml']"),
+        check("Key", "command = ['cat', '/etc/hostlet/secret']"),
+        check("State", "command = ['cat', '/var/lib/hostlet/node.json']"),
+    ];
+    let (admin, machine) =
+        (&cluster().admin, Machine::registered(cluster(), "sandboxed", &config.concat()));
+    let message = |kind, status| {
+        admin
+            .wait_for_condition("sandboxed", kind, Some(status))
+            .condition(kind)
+            .unwrap()
+            .message
+            .clone()
+    };
+    assert_has(message("Unit", true), "sleeper.service is inactive");
+    machine.write("/etc/hostlet/hostlet.d/60.toml", "kernel.log = '/run/kmsg-test'");
+    machine.run("mount -t tmpfs tmpfs /srv; mkfifo -m 644 /run/kmsg-test");
+    machine.run("systemd-run --unit=sleeper -p Type=exec sh -c 'exec sleep 600 3<>/run/kmsg-test'; systemctl restart hostlet");
+    ["Unit", "Mount", "Ordinary", "ReadonlyFilesystem"]
+        .into_iter()
+        .for_each(|kind| drop(message(kind, false)));
+    ["Key", "State"]
+        .into_iter()
+        .for_each(|kind| assert_has(message(kind, true), "Permission denied"));
+
+    machine.run("echo '2,1,1,-;EXT4-fs (sda1): Remounting filesystem read-only' >/run/kmsg-test");
+    message("ReadonlyFilesystem", true);
+}
+
+#[test]
+fn a_companion_follows_the_kubelets_credential_as_it_rotates() {
+    let (_kubelet, machine) = (Kubelet::start(cluster(), "beside"), Machine::boot());
+    machine.install(Format::Deb, 1);
+    let rotate = |serial: u32| {
+        machine.write(
+            &format!("/var/lib/kubelet/pki/client-{serial}.pem"),
+            &cluster().authority.issue_for_node("beside"),
+        );
+        machine.run(&format!("cd /var/lib/kubelet/pki; chmod 600 client-*; ln -sf $PWD/client-{serial}.pem kubelet-client-current.pem"));
+    };
+    rotate(1);
+    let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+    let written = write_kubeconfig(
+        &machine.path("/etc/kubernetes"),
+        &cluster().url(),
+        &cluster().authority,
+        "-----",
+    );
+    let kubeconfig = std::fs::read_to_string(written)
+        .unwrap()
+        .replace("secret", pem)
+        .replace("ca.crt", "/etc/kubernetes/ca.crt");
+    machine.write("/etc/kubernetes/kubelet.conf", &kubeconfig);
+    machine.write("/etc/hostlet/hostlet.d/50.toml", "node.name = 'beside'\nlabels.rack = 12");
+    machine.run("chmod 600 /etc/kubernetes/kubelet.conf");
+
+    let steps = include_str!("../../config/companion.toml")
+        .lines()
+        .filter_map(|line| line.strip_prefix("#   sudo "));
+    steps.for_each(|step| drop(machine.run(step)));
+    cluster().admin.wait_for_label("beside", "rack", Some("12"));
+    rotate(2);
+    wait_until("the new key to be in use", || {
+        machine.journal("-u hostlet").matches("Authenticating as").count() == 2
+    });
+    assert_eq!(machine.run("find /run/hostlet-kubelet -perm /007"), "");
+}
