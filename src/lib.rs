@@ -23,6 +23,7 @@ pub mod endpoint;
 pub mod sync;
 
 pub mod agent;
+pub mod controller;
 pub mod registry;
 
 pub mod cli;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use super::READ_LIMIT;
 use crate::{
     cluster::{
-        Client, Credential, Failure,
+        Client, Credential,
         kubeconfig::{self, Sources},
         paths,
     },
     config::{ServingCertificate, Settings, TokenSource},
     identity::store,
-    model::{meta::Partial, names::NodeName, problem::Problem},
+    model::{names::NodeName, problem::Problem},
     service::{blocking::Worker, board::Board, state::StateDir},
 };
 
@@ -125,7 +125,11 @@ impl CredentialFiles {
             Some(Found::Unchanged) | None => {}
         }
         let Some(candidate) = self.candidate.take() else { return Update::Keep };
-        match trial(&candidate, current, name).await {
+        let verdict = match current {
+            Some(current) => current.trial(&candidate, name.as_str(), &paths::node(name)).await,
+            None => Ok(()),
+        };
+        match verdict {
             Ok(()) => {
                 board.clear(TOPIC);
                 Update::Use(candidate)
@@ -137,27 +141,4 @@ impl CredentialFiles {
             }
         }
     }
-}
-
-/// Half a token or half a CA bundle reads as a whole one, so only the server can tell whether a
-/// candidate may displace the credential in use.
-async fn trial(
-    candidate: &Credential,
-    current: Option<&Client>,
-    name: &NodeName,
-) -> Result<(), Problem> {
-    let Some(current) = current else { return Ok(()) };
-    let try_out = async |client: &Client| {
-        client.with_deadline(READ_LIMIT).find::<Partial>(&paths::node(name)).await
-    };
-    let client = Client::new(candidate.clone());
-    let Err(failure) = try_out(&client).await else { return Ok(()) };
-    if try_out(current).await.is_err_and(|failure| !matches!(failure, Failure::Retry { .. })) {
-        return Ok(());
-    }
-    let problem = client.explain(name.as_str(), &format!("read Node {name}"), &failure);
-    Err(Problem {
-        cause: format!("The new credential is not in use yet. {}", problem.cause),
-        ..problem
-    })
 }

@@ -24,6 +24,7 @@ fn need(
     settings: &Settings,
     name: &NodeName,
     held: Option<Option<&Certificate>>,
+    is_stored: bool,
     now: Timestamp,
 ) -> Option<Need> {
     // A kubeconfig that the operator gave is the operator's to replace.
@@ -31,7 +32,9 @@ fn need(
     match held {
         Some(None) => None,
         Some(Some(certificate)) if now <= certificate.not_after => {
-            let due = certificate.common_name == name.user() && certificate.renewal_time() <= now;
+            // One that is only in memory, as after the folder was wiped, would not outlive a restart.
+            let due = certificate.common_name == name.user()
+                && (certificate.renewal_time() <= now || !is_stored);
             due.then(|| Need::Rotate(certificate.clone()))
         }
         _ => settings.join.clone().map(Need::Join),
@@ -49,7 +52,7 @@ pub fn keep(
     let held = credential
         .as_ref()
         .map(|credential| credential.identity.as_ref().map(|identity| &identity.certificate));
-    let need = need(settings, name, held, Timestamp::now());
+    let need = need(settings, name, held, identity::store::path(state).exists(), Timestamp::now());
     let (shared, mode) = ((name.clone(), state.clone(), client.cloned()), settings.node.mode);
     errand.pursue(need, move |need, waiting| {
         let (name, state, client) = shared.clone();
@@ -91,7 +94,7 @@ mod tests {
                 public_key: vec![key],
             };
             let need = |settings: &Settings, second| {
-                need(settings, &name, Some(Some(&certificate)), at(second))
+                need(settings, &name, Some(Some(&certificate)), true, at(second))
             };
             assert_eq!(need(&invited, 699), None);
             assert!(matches!(need(&invited, 900), Some(Need::Rotate(_))));

@@ -1,7 +1,6 @@
 //! The agent: gathers configuration, credential and facts, and hands them to the loops that act.
 
 mod certificate;
-mod configuration;
 pub mod control;
 pub mod credential;
 mod enrolment;
@@ -22,7 +21,6 @@ use tokio::{
 };
 use tracing::info;
 
-pub use self::configuration::Configuration;
 use self::{
     control::{Control, Reload},
     credential::{CredentialFiles, Update},
@@ -32,6 +30,10 @@ use self::{
     report::About,
     session::Session,
     survey::Survey,
+};
+use crate::service::{
+    blocking::READ_LIMIT,
+    configuration::{Configuration, TOPIC as CONFIGURATION},
 };
 use crate::{
     cluster::Credential,
@@ -53,10 +55,6 @@ use crate::sync::events::Recorder;
 /// How often the credential's files are looked at, while all is well and while it is not.
 const CREDENTIAL_POLL: Duration = Duration::from_secs(10);
 const EAGER_CREDENTIAL_POLL: Duration = Duration::from_secs(1);
-/// How long a read of the host or of a file may block before the agent goes on without it.
-const READ_LIMIT: Duration = Duration::from_secs(5);
-
-const CONFIGURATION: &str = "configuration";
 
 struct Agent {
     name: NodeName,

@@ -11,7 +11,7 @@ use super::{certificate::Certificates, serving::Serving, survey::Survey};
 use crate::{
     cluster::{Client, Credential},
     config::Settings,
-    model::{names::NodeName, text::one_line},
+    model::names::NodeName,
     plan::desired::Advertised,
     service::{state::StateDir, task::Task, vitals::Monitor},
     sync::{Context, Goal, Reconciler, events::Recorder},
@@ -43,8 +43,7 @@ impl Session {
         events: Recorder,
     ) -> Self {
         let client = Client::new(credential);
-        let host = one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
-        let holder = format!("{host}/{:016x}", fastrand::u64(..));
+        let holder = crate::sync::new_holder();
         let _events = Task::spawn(events.clone().send(client.clone(), name.to_string()));
         let context = Context { name, holder, client: client.clone(), monitor, events };
         let serving = Serving::new(Certificates::new(&context, state, stored));

@@ -35,7 +35,7 @@ pub fn run(options: &Options) -> Outcome {
     let options = &own_places(options)?;
     let Setup { name, configuration, state } = options.setup()?;
     logging::start(&[("NODE", name.as_str())]);
-    let folder = registry::folder(&state);
+    let (folder, for_controller) = (registry::folder(&state), options.configuration()?);
     let (admin, credential) = (folder.file(ADMIN_KUBECONFIG), folder.file(AGENT_KUBECONFIG));
     let last_port = kubeconfig::load(&admin, &mut Sources::default())
         .map_or(0, |admin| admin.server.host_and_port().1);
@@ -48,6 +48,8 @@ pub fn run(options: &Options) -> Outcome {
             registry.own().kubeconfig(&name.user(), NODES_GROUP, YEAR * 10)?.as_bytes(),
         )?;
         let client = Client::new(kubeconfig::load(&admin, &mut Sources::default())?);
+        let _controller =
+            Task::spawn(super::registry::control(&registry, for_controller, &Monitor::default())?);
         let file = options.config.clone().unwrap_or_default();
         let _shown =
             Task::spawn(show(client, name.clone(), move |node| describe(node, &admin, &file)));

@@ -2,10 +2,12 @@
 
 mod check;
 mod completions;
+mod controller;
 mod doctor;
 mod embedded;
 mod join;
 mod leave;
+mod manifests;
 mod options;
 mod registry;
 mod reload;
@@ -62,6 +64,10 @@ enum Command {
     Leave,
     /// Find what stops or endangers registration, and print each fix
     Doctor(doctor::Arguments),
+    /// Run the cluster-side half: NodeSets, and hosts that cannot run the agent
+    Controller,
+    /// Print the NodeSet CRD, and the RBAC for the user or service account hostlet-controller
+    Manifests(manifests::Arguments),
     /// The built-in registry, for hosts that have no cluster
     #[command(subcommand)]
     Registry(registry::Command),
@@ -97,6 +103,8 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(arguments) => run::run(&options, &arguments),
         Command::Registry(command) => registry::run(&options, &command),
+        Command::Controller => controller::run(&options),
+        Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Check => check::run(&options),
         Command::Render(arguments) => render::run(&options, &arguments),
         Command::Status(arguments) => status::run(&options, &arguments),

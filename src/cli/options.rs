@@ -6,14 +6,11 @@ use clap::{Args, ValueHint};
 
 use super::{Failed, Outcome};
 use crate::{
-    agent::{
-        Configuration,
-        memory::{self, Memory},
-    },
+    agent::memory::{self, Memory},
     config::{Location, Settings},
     host,
     model::{facts::System, names::NodeName, problem::Problem},
-    service::state::StateDir,
+    service::{configuration::Configuration, state::StateDir},
 };
 
 #[derive(Debug, Clone, Args)]

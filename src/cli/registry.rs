@@ -7,7 +7,6 @@ use std::{
 
 use clap::{ArgGroup, Subcommand, ValueEnum, ValueHint};
 use jiff::{SignedDuration, Timestamp};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::info;
 
 use super::{Options, Outcome, block_on, duration, print, say};
@@ -19,6 +18,13 @@ use crate::{
     pki::{authority::Grant, discovery},
     registry::{self, Running, database::Database, own, policy},
     service::{logging, state::StateDir, systemd, vitals::Monitor},
+};
+
+use crate::{
+    cluster::{Client, Credential},
+    controller::Controller,
+    pki::issue::YEAR,
+    service::configuration::Configuration,
 };
 
 const PACKAGED_STATE: &str = "/var/lib/hostlet-registry";
@@ -136,13 +142,12 @@ pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
 }
 
 fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcome {
-    let settings = options.configuration()?.settings.registry.clone();
+    let configuration = options.configuration()?;
+    let settings = configuration.settings.registry.clone();
     logging::start(&[]);
-    // Each host keeps a connection. If the limit cannot be raised, a small fleet still fits.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    super::controller::allow_many_connections();
     block_on(async {
-        let monitor = Monitor::default();
+        let (monitor, _caught) = (Monitor::default(), crate::service::signals::hangups()?);
         let listen = listen.unwrap_or(settings.listen);
         let registry = Running::start(folder, || listen_on(listen), settings.names, &monitor)?;
         let serving = format!(
@@ -155,7 +160,42 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcom
             "The administrator's kubeconfig is {}.",
             folder.file(own::ADMIN_KUBECONFIG).display()
         );
-        systemd::serve_until_stopped(&serving, &monitor, std::future::pending()).await
+        systemd::serve_until_stopped(
+            &serving,
+            &monitor,
+            control(&registry, configuration, &monitor)?,
+        )
+        .await
+    })
+}
+
+/// The registry's own controller, which is a client like any other.
+pub fn control(
+    registry: &Running,
+    configuration: Configuration,
+    monitor: &Monitor,
+) -> Result<impl Future<Output = ()> + use<>, Problem> {
+    let own = registry.own();
+    let grant =
+        Grant { user: "hostlet:controller", group: policy::ADMINS, names: &[], life: YEAR * 10 };
+    let identity = own.authority.issue(grant, Timestamp::now())?.identity()?;
+    let client = Client::new(Credential::new(
+        own.local.clone(),
+        own.authority.roots.clone(),
+        Some(identity),
+        None,
+    )?);
+    // The folder's lock keeps this name to one process, so a restart need not wait out a term.
+    let controller = Controller { client, monitor: monitor.clone(), holder: "the registry".into() };
+    let (settings, hangups) = (
+        tokio::sync::watch::Sender::new(configuration.settings.clone()),
+        crate::service::signals::hangups()?,
+    );
+    Ok(async move {
+        tokio::join!(
+            controller.run(settings.subscribe()),
+            configuration.publish(&settings, hangups, &controller.monitor)
+        );
     })
 }
 

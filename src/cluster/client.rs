@@ -109,6 +109,29 @@ impl Client {
         self.link.send_replace(Link::new(Arc::new(credential)));
     }
 
+    /// Whether `candidate` may displace the credential in use. Half a token or half a CA bundle reads as
+    /// a whole one, so only the server can tell, by a read of `path`.
+    pub async fn trial(
+        &self,
+        candidate: &Credential,
+        node: &str,
+        path: &str,
+    ) -> Result<(), Problem> {
+        let try_out = async |client: &Self| {
+            client.with_deadline(DEADLINE / 2).find::<serde::de::IgnoredAny>(path).await
+        };
+        let client = Self::new(candidate.clone());
+        let Err(failure) = try_out(&client).await else { return Ok(()) };
+        if try_out(self).await.is_err_and(|failure| !matches!(failure, Failure::Retry { .. })) {
+            return Ok(());
+        }
+        let problem = client.explain(node, &format!("read {path}"), &failure);
+        Err(Problem {
+            cause: format!("The new credential is not in use yet. {}", problem.cause),
+            ..problem
+        })
+    }
+
     /// Ends when the credential in use is no longer `used`.
     pub async fn credential_replaced(&self, used: &Arc<Credential>) {
         let mut link = self.link.subscribe();

@@ -40,7 +40,7 @@ struct Context {
     user: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Cluster {
     server: String,
@@ -50,7 +50,7 @@ struct Cluster {
     proxy_url: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct User {
     client_certificate: Option<PathBuf>,
@@ -112,10 +112,25 @@ pub fn load(path: &Path, sources: &mut Sources) -> Result<Credential, Problem> {
     let mut reader = Reader { path, sources };
     let file = reader.parse(&text)?;
     let context = reader.pick("context", file.contexts, file.current_context)?;
-    let (server, roots) =
-        reader.cluster(reader.pick("cluster", file.clusters, context.cluster)?)?;
-    let (identity, token) = reader.user(reader.pick("user", file.users, context.user)?)?;
-    Credential::new(server, roots, identity, token).map_err(|error| reader.damaged("TLS", error))
+    let cluster = reader.pick("cluster", file.clusters, context.cluster)?;
+    let user = reader.pick("user", file.users, context.user)?;
+    reader.credential(cluster, user)
+}
+
+/// The service account of the pod that this process is in, if it is in one.
+pub fn in_cluster() -> Option<Result<Credential, Problem>> {
+    let [host, port] =
+        ["HOST", "PORT"].map(|part| std::env::var(format!("KUBERNETES_SERVICE_{part}")).ok());
+    let (host, port) = host.zip(port)?;
+    let server =
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    let mut reader = Reader {
+        path: Path::new("/var/run/secrets/kubernetes.io/serviceaccount/token"),
+        sources: &mut Sources::default(),
+    };
+    let cluster =
+        Cluster { server, certificate_authority: Some("ca.crt".into()), ..Cluster::default() };
+    Some(reader.credential(cluster, User { token_file: Some("token".into()), ..User::default() }))
 }
 
 /// The certificate authority of a kubeconfig that has one cluster, as `cluster-info` does.
@@ -195,6 +210,11 @@ impl Reader<'_> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let file = file.filter(|file| !file.as_os_str().is_empty());
         file.map(|file| self.sources.read(&folder.join(file))).transpose()
+    }
+
+    fn credential(&mut self, cluster: Cluster, user: User) -> Result<Credential, Problem> {
+        let ((server, roots), (identity, token)) = (self.cluster(cluster)?, self.user(user)?);
+        Credential::new(server, roots, identity, token).map_err(|error| self.damaged("TLS", error))
     }
 
     fn cluster(&mut self, cluster: Cluster) -> Result<(Server, Roots), Problem> {

@@ -3,6 +3,7 @@
 use crate::model::{lease::NODE_NAMESPACE, names::NodeName};
 
 pub const NODES: &str = "/api/v1/nodes";
+pub const NODE_SETS: &str = "/apis/hostlet.dev/v1alpha1/nodesets";
 pub const PODS: &str = "/api/v1/pods";
 pub const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 pub const SIGNING_REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
@@ -31,5 +32,5 @@ pub fn namespaced(namespace: &str, resource: &str) -> String {
 pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     let present = parameters.iter().filter(|(_, value)| !value.is_empty());
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish();
-    format!("{path}?{query}")
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }

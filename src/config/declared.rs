@@ -71,13 +71,13 @@ fn key(text: &str, item: &Item) -> Result<QualifiedName> {
     Ok(key)
 }
 
-fn labels(table: &Item) -> Result<Labels> {
+pub fn labels(table: &Item) -> Result<Labels> {
     keyed(table, MAX_LABELS, |_, item| {
         item.name(&format!("{}. Free text can be an annotation", LabelValue::RULE))
     })
 }
 
-fn annotations(table: &Item) -> Result<BTreeMap<QualifiedName, String>> {
+pub fn annotations(table: &Item) -> Result<BTreeMap<QualifiedName, String>> {
     keyed(table, MAX_ANNOTATIONS, |_, item| item.text().map(str::to_owned))
 }
 

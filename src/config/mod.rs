@@ -2,6 +2,7 @@
 //! value was written, and validated [`Settings`].
 
 mod checks;
+mod controller;
 mod declared;
 mod error;
 mod files;

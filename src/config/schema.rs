@@ -21,6 +21,8 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "kernel",
             "checks",
             "registry",
+            "controller",
+            "hosts",
         ],
     ),
     ("cluster", &["kubeconfig"]),
@@ -56,6 +58,22 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
         ],
     ),
     ("registry", &["listen", "names"]),
+    ("controller", &["kubeconfig", "prune"]),
+    (
+        "hosts",
+        &[
+            "name",
+            "address",
+            "tcp",
+            "http",
+            "labels",
+            "annotations",
+            "interval",
+            "timeout",
+            "failures",
+            "successes",
+        ],
+    ),
 ];
 
 pub fn is_table_list(key: &str) -> bool {

@@ -46,6 +46,7 @@ pub struct Settings {
     pub label_commands: Vec<LabelCommand>,
     pub kernel: KernelSettings,
     pub checks: Vec<Check>,
+    pub controller: super::controller::ControllerSettings,
     pub registry: RegistrySettings,
 }
 
@@ -145,6 +146,7 @@ impl Settings {
                 log: kernel.or("log", "/dev/kmsg".into(), Item::path)?,
             },
             checks: checks::checks(&mut root)?,
+            controller: super::controller::read(&mut root)?,
             join: join::read(&root.section("join")?, kubeconfig.is_some())?,
             registry: registry(&root.section("registry")?)?,
             log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
@@ -172,7 +174,7 @@ fn node(section: &Section) -> Result<NodeSettings> {
     })
 }
 
-fn node_name(item: &Item) -> Result<NodeName> {
+pub(super) fn node_name(item: &Item) -> Result<NodeName> {
     NodeName::from_host_name(item.text()?)
         .map_err(|why| item.invalid(why, format!("Use {}.", NodeName::RULE)))
 }
@@ -245,7 +247,7 @@ fn listen(item: &Item) -> Result<Listen> {
 }
 
 /// A DNS name or an IP address, in its canonical form.
-pub(super) fn host(item: &Item) -> Result<String> {
+fn host(item: &Item) -> Result<String> {
     item.read("a DNS name or an IP address", |text| {
         text.parse::<IpAddr>()
             .map(|ip| ip.to_string())

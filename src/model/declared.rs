@@ -37,6 +37,16 @@ pub struct Declared {
     pub provider_id: Option<String>,
 }
 
+/// A machine that cannot run the agent, and that the controller registers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AgentlessHost {
+    pub name: super::names::NodeName,
+    pub address: IpAddr,
+    pub probe: super::check::Target,
+    pub schedule: super::check::Schedule,
+    pub declared: Declared,
+}
+
 /// One entry of `node.addresses`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AddressRule {

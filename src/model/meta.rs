@@ -15,6 +15,10 @@ pub struct Metadata {
     pub uid: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub resource_version: String,
+    #[serde(skip_serializing)]
+    pub generation: i64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -28,6 +32,13 @@ pub struct Metadata {
 impl Metadata {
     pub fn named(name: impl ToString) -> Self {
         Self { name: name.to_string(), ..Self::default() }
+    }
+
+    /// Versions of one kind of object are rising numbers, so a shorter one is the older.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other]
+            .map(|metadata| (metadata.resource_version.len(), &metadata.resource_version));
+        ours < theirs
     }
 
     /// A reference to this object, which is of `kind` in the core API group.

@@ -11,6 +11,7 @@ pub mod lease;
 pub mod meta;
 pub mod names;
 pub mod node;
+pub mod nodeset;
 pub mod problem;
 pub mod quantity;
 pub mod selector;

@@ -66,6 +66,7 @@ impl Claim {
         }
         let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
         let mine = unclaimed
+            || super::agentless::is_agentless(node)
             || holder == Some(me.holder)
             || match self.standing {
                 Standing::Starting => is_predecessor(me, node),
@@ -74,7 +75,7 @@ impl Claim {
                 Standing::Holding => {
                     holder.is_none() || (renewing && holder != self.displaced.as_deref())
                 }
-                Standing::Waiting => self.silence.is_complete(),
+                Standing::Waiting => self.silence.has_lasted(lease::DURATION),
             };
         if !mine {
             self.standing = Standing::Waiting;
@@ -124,8 +125,8 @@ impl Silence {
         *self = Self { sign, span: Some((since, now)) };
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.span.is_some_and(|(since, last)| last - since >= lease::DURATION)
+    pub fn has_lasted(&self, length: Duration) -> bool {
+        self.span.is_some_and(|(since, last)| last - since >= length)
     }
 }
 
@@ -179,9 +180,14 @@ pub fn is_this_hosts(node: &Node, system: &System) -> bool {
     is_hostlets(node) && node.status.node_info.machine_id == system.machine_id
 }
 
+/// Whether a host is using the name. The controller only keeps it for one that has no agent yet.
+pub fn is_live(node: &Node) -> bool {
+    node.holds(READY) == Some(true) && !super::agentless::is_agentless(node)
+}
+
 /// A token gets a certificate for any name, so it is for the host to leave a live Node's alone.
 pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<Problem> {
-    if mode == Mode::Companion || node.holds(READY) != Some(true) || is_this_hosts(node, system) {
+    if mode == Mode::Companion || !is_live(node) || is_this_hosts(node, system) {
         return None;
     }
     if !is_hostlets(node) {

@@ -2,13 +2,16 @@
 
 pub mod addresses;
 pub mod adoption;
+pub mod agentless;
 pub mod conditions;
 pub mod desired;
+pub mod election;
 pub mod entry;
 pub mod heartbeat;
 pub mod impact;
 pub mod kernel;
 pub mod listing;
+pub mod placement;
 pub mod record;
 pub mod refusal;
 pub mod verdict;

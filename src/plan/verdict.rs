@@ -21,6 +21,7 @@ pub struct Verdict {
     state: Option<(Outcome, Instant)>,
     /// The last result, and how many in a row have been on its side of passing.
     streak: Option<(bool, u32)>,
+    last_wording: String,
 }
 
 impl Verdict {
@@ -37,13 +38,21 @@ impl Verdict {
             .filter(|(side, _)| *side == passed)
             .map_or(1, |(_, count)| count.saturating_add(1));
         self.streak = Some((passed, count));
+        let is_settled =
+            std::mem::replace(&mut self.last_wording, wording(&outcome)) == self.last_wording;
         let is_news = self.state.as_ref().is_none_or(|(old, since)| {
             discriminant(old) != discriminant(&outcome)
+                || is_settled && wording(old) != self.last_wording
                 || *old != outcome && now - *since >= MESSAGE_INTERVAL
         });
         let met = count >= if passed { schedule.successes } else { schedule.failures };
         (met && is_news).then(|| &self.state.insert((outcome, now)).0)
     }
+}
+
+/// A message without its figures. Two runs in a row with new wording have found a new cause.
+fn wording(outcome: &Outcome) -> String {
+    condition("", outcome).message.replace(|c: char| c.is_ascii_digit(), "")
 }
 
 pub fn condition(kind: &str, outcome: &Outcome) -> Condition {

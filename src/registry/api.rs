@@ -88,6 +88,28 @@ impl Registry {
         {
             ("get", "proxy") => return Box::pin(proxy::forward(self, request)).await,
             (_, "proxy") => return not_allowed("the proxy passes on only GET"),
+            (verb @ ("get" | "update" | "patch"), "scale") => {
+                let set = match verb {
+                    "get" => self
+                        .store
+                        .get(kind, &request.key())
+                        .ok_or_else(|| Status::not_found(kind, &request.asked.name))?
+                        .json
+                        .clone(),
+                    _ => {
+                        writes::edit(
+                            self,
+                            user,
+                            request,
+                            kind,
+                            super::scale::patch(&request.read(body).await?),
+                        )
+                        .await?
+                        .1
+                    }
+                };
+                (StatusCode::OK, super::scale::of(&set).to_string().into())
+            }
             ("get", _) => return reads::get(&self.store, request, &View::of(request, kind)?),
             ("list", _) => return reads::list(&self.store, request, View::of(request, kind)?),
             ("watch", _) => {

@@ -81,12 +81,15 @@ fn resources(api_version: &str) -> Value {
         all.push(main);
         for name in kind.subresources {
             let verbs: &[_] = if *name == "proxy" { &["get"] } else { &["get", "update", "patch"] };
-            all.push(resource(
-                format!("{}/{name}", kind.plural),
-                kind.name,
-                kind.namespaced,
-                verbs,
-            ));
+            let mut part =
+                resource(format!("{}/{name}", kind.plural), kind.name, kind.namespaced, verbs);
+            if *name == "scale" {
+                json_patch::merge(
+                    &mut part,
+                    &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}),
+                );
+            }
+            all.push(part);
         }
     }
     let reviews = REVIEWS.iter().filter(|(version, _)| *version == api_version);

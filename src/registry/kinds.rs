@@ -41,7 +41,7 @@ impl Kind {
     }
 }
 
-pub static ALL: &[&Kind] = &[&NODES, &LEASES, &EVENTS, &SIGNING_REQUESTS, &PODS];
+pub static ALL: &[&Kind] = &[&NODES, &LEASES, &EVENTS, &SIGNING_REQUESTS, &NODE_SETS, &PODS];
 pub const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 const TYPE: (&str, Shape) = ("kind apiVersion", Text);
@@ -203,6 +203,56 @@ pub static SIGNING_REQUESTS: Kind = Kind {
     ]),
     validate: validate::signing_request,
     columns: table::SIGNING_REQUEST,
+    ..PLAIN
+};
+
+pub static NODE_SETS: Kind = Kind {
+    name: "NodeSet",
+    plural: "nodesets",
+    group: "hostlet.dev",
+    version: "v1alpha1",
+    subresources: &["status", "scale"],
+    capacity: 1000,
+    max_bytes: 1536 << 10,
+    shape: Object(&[
+        TYPE,
+        METADATA,
+        (
+            "spec",
+            Object(&[
+                (
+                    "selector",
+                    Object(&[
+                        ("matchLabels", Map(&Text)),
+                        (
+                            "matchExpressions",
+                            List(&Object(&[("key operator", Text), ("values", List(&Text))])),
+                        ),
+                    ]),
+                ),
+                ("conditions", List(&Object(&[("type status", Text)]))),
+                ("replicas", Number),
+                ("template", Object(&[("labels annotations", Map(&Text)), ("taints", TAINTS)])),
+            ]),
+        ),
+        (
+            "status",
+            Object(&[
+                ("observedGeneration replicas", Number),
+                ("members", List(&Text)),
+                (
+                    "applied",
+                    List(&Object(&[
+                        ("nodes", List(&Text)),
+                        ("entries", List(&Object(&[("key value", Text)]))),
+                    ])),
+                ),
+                CONDITIONS,
+            ]),
+        ),
+    ]),
+    validate: validate::node_set,
+    columns: table::NODE_SET,
     ..PLAIN
 };
 

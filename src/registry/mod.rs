@@ -17,6 +17,7 @@ mod proxy;
 mod reads;
 mod request;
 mod revise;
+mod scale;
 mod shape;
 mod signer;
 mod status;

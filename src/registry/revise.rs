@@ -170,6 +170,15 @@ impl Edit<'_> {
         {
             new["status"]["allocatable"] = capacity;
         }
+        if self.kind.is(&kinds::NODE_SETS) {
+            let before = old.unwrap_or(&Value::Null);
+            let generation = before["metadata"]["generation"].as_i64().unwrap_or(0);
+            new["metadata"]["generation"] =
+                (generation + i64::from(new["spec"] != before["spec"])).into();
+            if old.is_none() {
+                copy("status", before, &mut new);
+            }
+        }
         policy::restrict(self.user, self.kind, &new, old)?;
         if self.kind.namespaced && !kinds::NAMESPACES.contains(&self.key.namespace.as_str()) {
             return Err(Status::new(

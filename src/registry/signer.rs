@@ -18,7 +18,7 @@ use crate::{
         authority::{Grant, Request},
         issue::YEAR,
     },
-    plan::conditions::READY,
+    plan::adoption,
 };
 
 pub fn parse(base64: &str) -> Option<Request> {
@@ -76,7 +76,7 @@ pub fn decide(registry: &Registry, stored: &mut Value) {
         registry
             .store
             .get(&kinds::NODES, &Key::new("", name))
-            .is_some_and(|node| node.parse::<Node>().holds(READY) == Some(true))
+            .is_some_and(|node| adoption::is_live(&node.parse::<Node>()))
     };
     let (own, now) = (registry.own.borrow().clone(), Timestamp::now());
     let life = object

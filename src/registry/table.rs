@@ -60,6 +60,16 @@ pub const SIGNING_REQUEST: Columns = &[
     }),
 ];
 
+pub const NODE_SET: Columns = &[
+    NAME,
+    ("Desired", |set| at(set, "/spec/replicas")),
+    ("Current", |set| at(set, "/status/replicas")),
+    ("Ready", |set| at(ready(set), "/status")),
+    ("Reason", |set| at(ready(set), "/reason")),
+    AGE,
+    ("+Members", |set| listed(items(&set["status"]["members"]).map(text))),
+];
+
 const NONE: &str = "<none>";
 
 fn at(object: &Value, pointer: &str) -> String {

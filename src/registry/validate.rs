@@ -163,3 +163,14 @@ pub fn signing_request(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
         .all(|kind| has(new, kind) || !old.is_some_and(|old| has(old, kind)));
     require(kept, "status.conditions", "a decision cannot be taken back")
 }
+
+pub fn node_set(new: &Value, _: Option<&Value>) -> Result<(), Flaw> {
+    require(
+        new["status"]["replicas"].as_i64().is_none_or(|count| count >= 0),
+        "status.replicas",
+        "must not be negative",
+    )?;
+    crate::model::nodeset::Spec::read(&new["spec"])
+        .map(drop)
+        .map_err(|fault| Flaw::new("spec", fault))
+}

@@ -26,6 +26,7 @@ pub async fn edit(
     body: Value,
 ) -> Result<(StatusCode, Bytes)> {
     let form = match request.asked.verb.as_str() {
+        _ if request.asked.subresource == "scale" => Form::Patch,
         "create" => Form::Create,
         "update" => Form::Replace,
         _ => Form::Patch,

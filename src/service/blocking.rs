@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::{task::JoinHandle, time::timeout};
 
+/// How long a read of the host or of a file may block before a service goes on without it.
+pub const READ_LIMIT: Duration = Duration::from_secs(5);
+
 /// A place for one blocking job at a time.
 #[derive(Debug)]
 pub struct Worker<T>(Option<JoinHandle<T>>);

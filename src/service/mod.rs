@@ -2,6 +2,7 @@
 
 pub mod blocking;
 pub mod board;
+pub mod configuration;
 pub mod exposition;
 pub mod logging;
 pub mod readiness;

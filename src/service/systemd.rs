@@ -35,7 +35,7 @@ pub async fn serve_until_stopped(
     monitor: &Monitor,
     work: impl Future<Output = ()>,
 ) -> Result<(), Problem> {
-    let (stop, _ignored) = (signals::stop_requested()?, signals::hangups()?);
+    let stop = signals::stop_requested()?;
     let show_status = async {
         let mut board = monitor.board.subscribe();
         loop {

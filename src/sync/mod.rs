@@ -17,6 +17,12 @@ use crate::{
     service::vitals::Monitor,
 };
 
+/// A name for this process that no other has.
+pub fn new_holder() -> String {
+    let host = crate::model::text::one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
+    format!("{host}/{:016x}", fastrand::u64(..))
+}
+
 /// What the loops that serve one Node share.
 #[derive(Clone)]
 pub struct Context {

@@ -105,6 +105,17 @@ impl Writer {
         Ok(())
     }
 
+    /// Whether an update would write nothing.
+    pub fn is_current(&mut self, desired: &Desired, node: &Node) -> bool {
+        let changes = write::changes(&self.with_synced(desired, &[]), node, &self.owned(node));
+        let waits = |change: &Change| {
+            self.refusals.get(&change.key()).is_some_and(|refusal| refusal.change == *change)
+        };
+        changes.len() == self.refusals.len()
+            && changes.iter().all(waits)
+            && self.retry_at().is_none_or(|at| at > Instant::now())
+    }
+
     /// Writes `batch`, splitting it wherever it is refused.
     async fn write(
         &mut self,

@@ -6,8 +6,10 @@ mod scenarios;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod campaign;
 mod citizen;
 mod companion;
+mod controller;
 mod differential;
 mod doctor;
 mod host;
@@ -25,4 +27,9 @@ fn cluster() -> &'static Kubernetes {
     static SHARED: LazyLock<Kubernetes> =
         LazyLock::new(|| Kubernetes::start().with_controllers("").with_bootstrap());
     &SHARED
+}
+
+/// `flags` are for `hostlet manifests`.
+fn site(flags: &str) -> support::Site {
+    support::Site::on(Kubernetes::start(), flags)
 }

@@ -10,6 +10,8 @@ mod support;
 mod commands;
 mod embedded;
 mod faults;
+mod formats;
+mod fuzz;
 mod layout;
 mod registry;
 
@@ -31,4 +33,8 @@ fn cluster() -> &'static Registry {
 
     thread_local!(static OWN: Guard = Guard(Box::leak(Box::new(Registry::start()))));
     OWN.with(|guard| guard.0)
+}
+
+fn site(_manifest_flags: &str) -> support::Site {
+    support::Site::Registry(Registry::start())
 }

@@ -34,3 +34,29 @@ fn the_registry_is_off_until_enabled_and_then_takes_its_own_host() {
         "Registered as Node self",
     );
 }
+
+#[test]
+fn the_controller_runs_as_its_own_user() {
+    let (cluster, machine) = (crate::cluster(), Machine::boot());
+    machine.install(Format::Deb, 1);
+    machine.write(
+        "/etc/hostlet/hostlet.d/10.toml",
+        "controller.kubeconfig = '/etc/hostlet/controller/kubeconfig'",
+    );
+    write_kubeconfig(
+        &machine.path("/etc/hostlet/controller"),
+        &cluster.url(),
+        &cluster.authority,
+        &cluster.authority.issue("hostlet-controller", "none", |_| {}),
+    );
+    machine.write("/root/manifests.yaml", &machine.run("hostlet manifests"));
+    cluster.kubectl(&format!("apply -f {}", machine.path("/root/manifests.yaml").display()));
+    machine.run(
+        "chgrp -R hostlet-controller /etc/hostlet/controller; chmod 750 /etc/hostlet/controller",
+    );
+    machine.run("systemctl enable --now hostlet-controller; systemctl reload hostlet-controller");
+    let logged = |line| {
+        machine.journal("-u hostlet-controller _UID=$(id -u hostlet-controller)").contains(line)
+    };
+    wait_until("it to lead and reload", || logged("This controller leads") && logged("Reloaded"));
+}

@@ -78,7 +78,7 @@ fn a_live_nodes_name_is_refused() {
 fn a_certificate_is_rotated_before_it_expires() {
     let mut agent = Agent::unjoined(cluster(), "rotating", "");
     // 90% of its life will have passed in 8 s.
-    agent.store_credential(cluster(), -262, 38);
+    agent.store_credential(cluster(), &cluster().url(), -262, 38);
     let first = agent.stored_certificate();
     agent.start().wait_until_current();
     wait_until("the new certificate to be in use", || {
@@ -95,7 +95,7 @@ fn a_certificate_is_rotated_before_it_expires() {
 fn a_host_that_was_off_past_expiry_joins_again_once_it_has_a_token() {
     let ([server, token, hash], mut agent) =
         (invitation(), Agent::unjoined(cluster(), "overslept", ""));
-    agent.store_credential(cluster(), -200, -100);
+    agent.store_credential(cluster(), &cluster().url(), -200, -100);
     assert_has(agent.start().wait_for_problem("CertificateExpired"), "hostlet join");
     agent.write("token", &format!("{token}\r\n"));
     agent.reconfigure(&format!(

@@ -150,7 +150,7 @@ fn a_bad_reload_keeps_the_last_good_configuration() {
 #[test]
 fn the_largest_configuration_is_applied_and_removed() {
     let labels: String = (0..2000).map(|n| format!("'example.com/label-{n}' = {n}\n")).collect();
-    let config = format!("annotations.big = '{}'\n[labels]\n{labels}", "x".repeat(190 << 10));
+    let config = format!("annotations.big = '{}'\n[labels]\n{labels}", "x".repeat(178 << 10));
     let agent = Agent::registered(cluster(), "large", &config);
     cluster().admin.wait_for_label("large", "example.com/label-1999", Some("1999"));
     agent.reconfigure("");

@@ -164,7 +164,7 @@ impl Agent {
     }
 
     /// Puts a credential where `join` would have stored it, valid between these seconds from now.
-    pub fn store_credential(&self, cluster: &Cluster, from: i64, to: i64) {
+    pub fn store_credential(&self, cluster: &Cluster, server: &str, from: i64, to: i64) {
         let at = |seconds| time::OffsetDateTime::now_utc() + time::Duration::seconds(seconds);
         let user = format!("system:node:{}", self.name);
         let pem = cluster.authority.issue(&user, "system:nodes", |params| {
@@ -174,7 +174,7 @@ impl Agent {
         self.write(
             "state/kubeconfig",
             &hostlet::cluster::kubeconfig::write(
-                &admin.server,
+                &hostlet::cluster::Server::parse(server, None).unwrap(),
                 &admin.roots,
                 Some(&hostlet::pki::Issued { certificate: pem.clone(), key: pem }),
             ),

@@ -19,6 +19,10 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn start(cluster: &Cluster, name: &str) -> Self {
+        Self::start_through(cluster, name, &cluster.url())
+    }
+
+    pub fn start_through(cluster: &Cluster, name: &str, server: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (at, port) = (folder.path().display(), free_port());
         let write = |name, text: String| fs::write(folder.path().join(name), text).unwrap();
@@ -49,7 +53,12 @@ impl Kubelet {
         let containerd = Process::spawn(&mut command, &folder.path().join("containerd.log"));
         containerd.wait_for_log("successfully booted");
 
-        let kubeconfig = cluster.kubeconfig(&cluster.authority.issue_for_node(name));
+        let kubeconfig = super::write_kubeconfig(
+            folder.path(),
+            server,
+            &cluster.authority,
+            &cluster.authority.issue_for_node(name),
+        );
         // With no --node-ip it would wait on DNS, which would be no fair start to compare with.
         let flags = format!(
             "--config={at}/kubelet.json --kubeconfig={} --hostname-override={name} --node-ip={} \

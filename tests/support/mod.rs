@@ -12,6 +12,8 @@ mod process;
 mod prometheus;
 mod registry;
 mod relay;
+mod script;
+mod site;
 
 use std::{
     sync::{
@@ -30,8 +32,10 @@ pub use network::Network;
 pub use process::{Output, Process, run, try_run};
 pub use prometheus::Prometheus;
 pub use registry::Registry;
-pub use relay::Relay;
+pub use relay::{Relay, answer_on};
+pub use script::Script;
 pub use serde_json::{Value, json};
+pub use site::{Site, spec_with_label};
 
 /// How long anything may take that has no timer in its way. It bounds a hang, and is no target.
 pub const SOON: Duration = Duration::from_secs(40);

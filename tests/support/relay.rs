@@ -20,6 +20,7 @@ pub struct Relay {
     era: watch::Sender<u32>,
     /// While this is false, every connection is closed.
     up: watch::Sender<bool>,
+    target: watch::Sender<u16>,
     accepted: Arc<AtomicUsize>,
     task: JoinHandle<()>,
 }
@@ -29,9 +30,15 @@ impl Relay {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
         let (era, up, accepted) = (watch::Sender::new(0), watch::Sender::new(true), Arc::default());
-        let task =
-            RUNTIME.spawn(accept(listener, target, era.clone(), up.clone(), Arc::clone(&accepted)));
-        Self { port, era, up, accepted, task }
+        let target = watch::Sender::new(target);
+        let task = RUNTIME.spawn(accept(
+            listener,
+            target.clone(),
+            era.clone(),
+            up.clone(),
+            Arc::clone(&accepted),
+        ));
+        Self { port, era, up, target, accepted, task }
     }
 
     pub fn url(&self) -> String {
@@ -41,6 +48,11 @@ impl Relay {
     /// Leaves the open connections half open. New ones work.
     pub fn silence(&self) {
         self.era.send_modify(|era| *era += 1);
+    }
+
+    /// Closes the open connections. New ones go to `port`.
+    pub fn switch_to(&self, port: u16) {
+        self.target.send_replace(port);
     }
 
     pub fn set_up(&self, up: bool) {
@@ -54,7 +66,7 @@ impl Relay {
 
 async fn accept(
     listener: TcpListener,
-    target: u16,
+    target: watch::Sender<u16>,
     era: watch::Sender<u32>,
     up: watch::Sender<bool>,
     accepted: Arc<AtomicUsize>,
@@ -63,16 +75,18 @@ async fn accept(
     while let Ok((mut near, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
         let (mut era, mut up) = (era.subscribe(), up.subscribe());
+        let (port, mut target) = (*target.borrow(), target.subscribe());
         accepted.fetch_add(1, Ordering::Relaxed);
         connections.spawn(async move {
-            let Ok(mut far) = TcpStream::connect(("127.0.0.1", target)).await else { return };
+            let Ok(mut far) = TcpStream::connect(("127.0.0.1", port)).await else { return };
             let _ = (near.set_nodelay(true), far.set_nodelay(true));
             let silenced = tokio::select! {
-                biased;
-                _ = up.wait_for(|up| !up) => false,
-                _ = era.changed() => true,
-                _ = copy_bidirectional(&mut near, &mut far) => false,
-            };
+                            biased;
+                            _ = up.wait_for(|up| !up) => false,
+                            _ = target.changed() => false,
+            _ = era.changed() => true,
+                            _ = copy_bidirectional(&mut near, &mut far) => false,
+                        };
             if silenced {
                 let _ = up.wait_for(|up| !up).await;
             }
@@ -84,4 +98,12 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// Takes connections on a loopback port until the result is dropped.
+pub fn answer_on(port: u16) -> hostlet::service::task::Task {
+    RUNTIME.block_on(async {
+        let listener = hostlet::https::bind(format!("127.0.0.1:{port}").parse().unwrap()).unwrap();
+        hostlet::service::task::Task::spawn(async move { while listener.accept().await.is_ok() {} })
+    })
 }

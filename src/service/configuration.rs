@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::info;
 
-use super::READ_LIMIT;
+use super::blocking::READ_LIMIT;
 use crate::{
     config::{ConfigError, Files, Location, Settings},
     model::problem::Problem,
     service::{blocking::Worker, vitals::Monitor},
 };
 
+pub const TOPIC: &str = "configuration";
 /// The timer may catch a file while it is being saved, so it trusts only one that has settled.
 const SETTLE: Duration = Duration::from_millis(250);
 
@@ -49,11 +50,7 @@ impl Configuration {
     }
 
     /// `asked` is whether an operator asked, as opposed to the timer.
-    pub(super) async fn read_again(
-        &mut self,
-        asked: bool,
-        monitor: &Monitor,
-    ) -> Result<(), Problem> {
+    pub async fn read_again(&mut self, asked: bool, monitor: &Monitor) -> Result<(), Problem> {
         let mut read = self.read().await;
         let changed = read.as_ref().is_ok_and(|files| *files != self.files);
         if !asked && (changed || read.is_err()) {
@@ -71,6 +68,27 @@ impl Configuration {
         }
 
         outcome
+    }
+
+    /// Reloads on each hangup and on the timer, and sends what has changed. Never returns.
+    pub async fn publish(
+        mut self,
+        to: &tokio::sync::watch::Sender<Arc<Settings>>,
+        mut hangups: tokio::signal::unix::Signal,
+        monitor: &Monitor,
+    ) {
+        loop {
+            let asked = tokio::time::timeout(
+                super::timing::jittered(self.settings.node.resync, 0.95..1.05),
+                hangups.recv(),
+            )
+            .await
+            .is_ok();
+            monitor.board.check(TOPIC, self.read_again(asked, monitor).await);
+            to.send_if_modified(|old| {
+                !Arc::ptr_eq(&std::mem::replace(old, self.settings.clone()), &self.settings)
+            });
+        }
     }
 
     async fn read(&mut self) -> Result<Files, Problem> {
@@ -105,7 +123,7 @@ impl Configuration {
             return Err(Problem::unapplied(
                 "RestartNeeded",
                 cause,
-                "Run: systemctl restart hostlet",
+                "Restart the service, as with: systemctl restart hostlet",
             ));
         }
         self.settings = Arc::new(new);

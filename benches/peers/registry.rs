@@ -1,0 +1,155 @@
+//! The registry beside kube-apiserver with etcd.
+
+use std::{
+    sync::{Arc, Mutex},
+    thread::sleep,
+    time::Instant,
+};
+
+use hostlet::{
+    cluster::{Client, paths, watch::Watcher},
+    model::meta::Partial,
+    service::{task::Task, timing::jittered},
+    sync::lease::Renewer,
+};
+use hyper::Method;
+
+use crate::{load::*, report::*, support::*};
+
+fn list_time(api: &Api) -> f64 {
+    median(5, |_| timed(|| assert_eq!(api.fetch(paths::NODES).code, 200)))
+}
+
+pub fn beside_kubernetes(report: &mut Report) {
+    let (registry, kubernetes) = (Registry::start(), Kubernetes::start());
+    let (apis, ours) =
+        ([&registry.admin, &kubernetes.admin], || megabytes(&registry.host(), "VmRSS"));
+    let grow = |numbers: std::ops::Range<usize>| {
+        apis.map(|api| create_nodes(&api.client, numbers.clone()))
+    };
+    grow(0..100);
+    report.versus("Registry: list 100 Nodes", "ms", apis.map(list_time), 1.0);
+    grow(100..500);
+    let (small_list, small_memory) = (list_time(apis[0]), ours());
+    report.versus(
+        "Registry: durable Node creates",
+        "/s",
+        grow(500..5000).map(|ms| 4500.0 / ms * 1000.0),
+        5.0,
+    );
+    sleep(seconds(10));
+    let theirs = megabytes(kubernetes.api_server.lock().unwrap().as_ref().unwrap(), "VmRSS")
+        + megabytes(&kubernetes.etcd, "VmRSS");
+    report.versus("Registry: memory with 5,000 Nodes", "MB", [ours(), theirs], 10.0);
+    report.at_most(
+        "Registry: memory, 5,000 Nodes against 500",
+        "times",
+        ours() / small_memory,
+        None,
+        10.0,
+    );
+    let large_list = apis.map(list_time);
+    report.versus("Registry: list 5,000 Nodes", "ms", large_list, 1.0);
+    report.at_most(
+        "Registry: list time, 5,000 Nodes against 500",
+        "times",
+        large_list[0] / small_list,
+        None,
+        10.0,
+    );
+    let patch = |n| {
+        (
+            Method::PATCH,
+            format!("{}/n{n}", paths::NODES),
+            json!({"metadata": {"labels": {"patched": "1"}}}),
+        )
+    };
+    report.versus(
+        "Registry: durable Node patches",
+        "/s",
+        apis.map(|api| 5000.0 / write_many(&api.client, (5000, 16), patch) * 1000.0),
+        5.0,
+    );
+    report.note(
+        "`registry backup`, 5,000 Nodes",
+        "ms",
+        timed(|| registry.command(&format!("backup {}", registry.file("backup").display()))),
+    );
+    report.note("Registry: restart with 5,000 Nodes", "ms", timed(|| registry.restart()));
+}
+
+/// What one idle agent asks of its server, through the agent's own client code.
+async fn idle_agent(client: Client, name: String, renewals: Arc<Mutex<Vec<f64>>>) {
+    let pause = |length| tokio::time::sleep(jittered(seconds(length), 0.96..1.04));
+    tokio::time::sleep(jittered(seconds(10), 0.0..1.0)).await;
+    let path = format!("{}/{name}", paths::NODES);
+    let node: Partial = client.get(&path).await.unwrap();
+    let watch = async |path, field| {
+        let mut watcher = Watcher::<Partial>::new(client.clone(), path, format!("{field}={name}"));
+        loop {
+            watcher.next().await.unwrap();
+        }
+    };
+    let renew = async {
+        let mut renewer = Renewer::new(node.metadata.reference("Node"), name.clone());
+        loop {
+            let started = Instant::now();
+            renewer.renew(&client).await.unwrap();
+            renewals.lock().unwrap().push(ms(started.elapsed()));
+            pause(10).await;
+        }
+    };
+    let resync = async {
+        for minute in fastrand::u32(..5).. {
+            pause(60).await;
+            client.get::<Partial>(&path).await.unwrap();
+            if minute % 5 == 0 {
+                let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now()});
+                client
+                    .write::<Partial>(
+                        Method::PATCH,
+                        &format!("{path}/status"),
+                        &json!({"status": {"conditions": [ready]}}),
+                    )
+                    .await
+                    .unwrap();
+            }
+        }
+    };
+    tokio::join!(
+        watch(paths::NODES, "metadata.name"),
+        watch(paths::PODS, "spec.nodeName"),
+        renew,
+        resync
+    );
+}
+
+pub fn heartbeats(report: &mut Report) {
+    let (registry, renewals) = (Registry::start(), Arc::default());
+    create_nodes(&registry.admin.client, 0..5000);
+    let clients: Vec<_> = (0..5000)
+        .map(|n| registry.user(&format!("system:node:n{n}"), "system:nodes").client)
+        .collect();
+    let start = |(n, client)| {
+        RUNTIME.block_on(async {
+            Task::spawn(idle_agent(client, format!("n{n}"), Arc::clone(&renewals)))
+        })
+    };
+    let agents: Vec<Task> = clients.into_iter().enumerate().map(start).collect();
+    sleep(seconds(25));
+    renewals.lock().unwrap().clear();
+    let before = registry.host().cpu_time();
+    sleep(seconds(60));
+    let (cpu, mut renewals) =
+        (registry.host().cpu_time() - before, renewals.lock().unwrap().clone());
+    renewals.sort_by(f64::total_cmp);
+    let failed = agents.iter().filter(|agent| agent.is_finished()).count();
+    report.at_most("Registry, 5,000 agents: those that met an error", "", failed as f64, None, 0.0);
+    report.note(
+        "Registry, 5,000 agents: 99th percentile of a renewal",
+        "ms",
+        renewals[renewals.len() * 99 / 100],
+    );
+    report.at_most("Registry, 5,000 agents: CPU", "cores", cpu.as_secs_f64() / 60.0, None, 2.0);
+    report.note("Registry, 5,000 agents: memory", "MB", megabytes(&registry.host(), "VmRSS"));
+}

@@ -1,0 +1,183 @@
+//! Carries out the plans for one set.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use hyper::Method;
+use serde_json::{Value, json};
+use tokio::{sync::Notify, task::JoinSet, time::timeout};
+use tracing::{info, warn};
+
+use super::cache::Cache;
+use crate::{
+    cluster::{Failure, paths, retry::Retry, watch::Seen},
+    controller::{CONCURRENCY, Controller},
+    model::{
+        nodeset::{FINALIZER, NodeSet, SetStatus},
+        text::some_of,
+    },
+    plan::placement::{Plan, sketch::Edit},
+    service::{task::lock, timing::RateLimit},
+};
+
+/// Of one round, so that a large set is planned again from time to time.
+const MAX_EDITS: usize = 1000;
+const CONFLICT_RETRIES: usize = 4;
+
+pub struct Shared {
+    pub controller: Controller,
+    pub cache: Mutex<Cache>,
+    /// A Node always takes the same lane, so that sets do not race each other to write it.
+    pub lanes: [tokio::sync::Mutex<()>; CONCURRENCY],
+}
+
+/// Never returns.
+pub async fn keep(shared: Arc<Shared>, uid: String, bell: Arc<Notify>) {
+    let (mut retry, mut trouble) = (Retry::default(), None::<String>);
+    // Slows a fight with a writer that keeps removing an entry.
+    let mut limit = RateLimit::new(200, Duration::from_secs(1));
+    loop {
+        let planned = lock(&shared.cache).plan(&uid, trouble.as_deref());
+        let result = match planned {
+            Some((set, plan)) => shared.carry_out(set, plan).await,
+            None => Ok(false),
+        };
+        match result {
+            Ok(false) => {
+                retry.reset();
+                bell.notified().await;
+            }
+            Ok(true) => {
+                trouble = None;
+                limit.acquire().await;
+            }
+            // The watch is about to bring what we lack.
+            Err(failure @ (Failure::Conflict | Failure::Gone)) => {
+                drop(timeout(retry.delay(&failure), bell.notified()).await)
+            }
+            Err(failure) => {
+                trouble = Some(failure.to_string());
+                retry.wait(&shared.controller.client, &failure).await;
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Returns whether it wrote anything.
+    async fn carry_out(
+        self: &Arc<Self>,
+        set: NodeSet,
+        Plan { status, mut edits }: Plan,
+    ) -> Result<bool, Failure> {
+        let (deleting, mut finalizers) =
+            (set.metadata.deletion_timestamp.is_some(), set.metadata.finalizers.clone());
+        let guarded = finalizers.extract_if(.., |name| name == FINALIZER).count() > 0;
+        if if deleting { guarded && status.applied.is_empty() } else { !guarded } {
+            finalizers.extend((!deleting).then(|| FINALIZER.into()));
+            return self
+                .write_set(&set, "", json!({"metadata": {"finalizers": finalizers}}))
+                .await
+                .map(|()| true);
+        }
+        let (is_news, has_edits) = (status != set.status, !edits.is_empty());
+        if is_news {
+            self.write_set(&set, "/status", json!({"status": status})).await?;
+            log(&set, &status);
+        }
+        // Those that only lose entries go first, so that a counted set is not above its number meanwhile.
+        edits.sort_by_key(|edit| !edit.add.is_empty());
+        edits.truncate(MAX_EDITS);
+        let (leaving, joining) = edits.into_iter().partition(|edit| edit.add.is_empty());
+        self.edit_all(leaving)
+            .await
+            .and(self.edit_all(joining).await)
+            .map(|()| is_news || has_edits)
+    }
+
+    async fn write_set(
+        &self,
+        set: &NodeSet,
+        subresource: &str,
+        mut patch: Value,
+    ) -> Result<(), Failure> {
+        const ACTION: &str = "keep the status of NodeSets";
+        patch["metadata"]["resourceVersion"] = set.metadata.resource_version.as_str().into();
+        let path = format!("{}/{}{subresource}", paths::NODE_SETS, set.metadata.name);
+        match self.controller.client.write(Method::PATCH, &path, &patch).await {
+            Ok(written) => {
+                self.controller.monitor.board.clear(ACTION);
+                lock(&self.cache).written(written);
+                Ok(())
+            }
+            Err(failure @ (Failure::Conflict | Failure::Gone)) => Err(failure),
+            Err(failure) => {
+                self.controller.report(ACTION, &failure);
+                Err(failure)
+            }
+        }
+    }
+
+    /// A Node that is refused holds back no other. A server that is struggling is left alone.
+    async fn edit_all(self: &Arc<Self>, edits: Vec<Edit>) -> Result<(), Failure> {
+        let (mut edits, mut running, mut result) = (edits.into_iter(), JoinSet::new(), Ok(()));
+        loop {
+            let room = if matches!(result, Err(Failure::Retry { .. })) {
+                0
+            } else {
+                CONCURRENCY - running.len()
+            };
+            for edit in edits.by_ref().take(room) {
+                running.spawn(self.clone().edit(edit));
+            }
+            match running.join_next().await {
+                Some(ended) => result = result.and(ended.unwrap_or(Ok(()))),
+                None => return result,
+            }
+        }
+    }
+
+    async fn edit(self: Arc<Self>, edit: Edit) -> Result<(), Failure> {
+        let lane = BuildHasherDefault::<DefaultHasher>::default().hash_one(&edit.node) as usize
+            % CONCURRENCY;
+        let _turn = self.lanes[lane].lock().await;
+        let (client, path) = (&self.controller.client, format!("{}/{}", paths::NODES, edit.node));
+        let patch = || lock(&self.cache).node(&edit.node).and_then(|node| node.patch(&edit));
+        for _ in 0..CONFLICT_RETRIES {
+            let Some(needed) = patch() else { return Ok(()) };
+            let (node, accepted) = match client.write(Method::PATCH, &path, &needed).await {
+                Err(Failure::Conflict) => (client.get(&path).await?, false),
+                written => (written?, true),
+            };
+            lock(&self.cache).see_nodes(Seen::Changed(node));
+            if accepted && patch().is_some() {
+                return Err(Failure::Refused {
+                    code: 200,
+                    message: format!("an admission policy changed the write to {}", edit.node),
+                });
+            }
+        }
+        Err(Failure::Conflict)
+    }
+}
+
+fn log(set: &NodeSet, new: &SetStatus) {
+    let (name, old) = (&set.metadata.name, &set.status);
+    for (verb, from, to) in
+        [("lets go of", &old.members, &new.members), ("takes", &new.members, &old.members)]
+    {
+        if !from.is_subset(to) {
+            info!("NodeSet {name} {verb} {}.", some_of(from.difference(to)));
+        }
+    }
+    for ready in new.conditions.iter().filter(|new| {
+        new.holds() == Some(false) && old.conditions.iter().all(|old| old.reason != new.reason)
+    }) {
+        if !["Applying", "Deleting"].contains(&ready.reason.as_str()) {
+            warn!(reason = ready.reason, "NodeSet {name} is not Ready: {}.", ready.message);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Which Nodes a NodeSet should have, and what must be written for that.
+//!
+//! A set's record only ever comes from its own status. What a Node says about itself can make it a
+//! member or not, but never makes an entry the set's to remove.
+
+pub mod rule;
+pub mod sketch;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::Timestamp;
+
+use self::{
+    rule::Rule,
+    sketch::{Edit, Sketch},
+};
+use super::{conditions::READY, entry::set_condition};
+use crate::model::{
+    node::Condition,
+    nodeset::{Applied, Mark, NodeSet, SetStatus, Word},
+    text::{one_line, some_of},
+};
+
+pub type Nodes = HashMap<Word, Sketch>;
+
+/// One set, and what it needs to know of the rest.
+pub struct Situation<'a> {
+    pub set: &'a NodeSet,
+    /// The error is a reason and a message for why the spec is not acted on.
+    pub rule: Result<&'a Rule, (&'static str, String)>,
+    pub nodes: &'a Nodes,
+    /// Whether another set records this entry on this Node.
+    pub is_shared: &'a dyn Fn(&Word, &Mark) -> bool,
+    /// Why the last edits failed.
+    pub trouble: Option<&'a str>,
+}
+
+/// The status is written first, then the edits. Planning again after them finds less to do.
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub status: SetStatus,
+    pub edits: Vec<Edit>,
+}
+
+impl Situation<'_> {
+    pub fn plan(&self, now: Timestamp) -> Plan {
+        let old = &self.set.status;
+        let (mut conflicts, mut edits) = (Vec::new(), Vec::new());
+        let mut status =
+            SetStatus { observed_generation: self.set.metadata.generation, ..old.clone() };
+        let verdict = match &self.rule {
+            _ if self.set.metadata.deletion_timestamp.is_some() => {
+                status.members.clear();
+                (status.applied, edits) = self.entries(&status.members, None, &mut conflicts);
+                Err(("Deleting", self.trouble.unwrap_or("its entries are being removed").into()))
+            }
+            Err(fault) => Err(fault.clone()),
+            Ok(rule) => {
+                let outage = rule.outage();
+                status.members = self.members(rule, outage.is_some(), &mut conflicts);
+                (status.applied, edits) = self.entries(&status.members, Some(rule), &mut conflicts);
+                let (have, want) = (status.members.len(), rule.spec.replicas.unwrap_or(0));
+                match (outage, self.trouble.filter(|_| !edits.is_empty())) {
+                    (Some(outage), _) => Err(("HoldingStill", outage)),
+                    (_, Some(trouble)) => Err(("WriteFailed", trouble.into())),
+                    _ if !conflicts.is_empty() => Err((
+                        "Conflict",
+                        format!("another writer has another value for {}", some_of(&conflicts)),
+                    )),
+                    _ if have < want => {
+                        Err(("TooFewNodes", format!("only {have} of {want} Nodes qualify")))
+                    }
+                    _ if !edits.is_empty() => Err(("Applying", "Nodes are being changed".into())),
+                    _ => Ok(()),
+                }
+            }
+        };
+        let ready = match verdict {
+            Ok(()) => Condition::new(READY, true, "Applied", "every member has the template"),
+            Err((reason, message)) => {
+                Condition::new(READY, false, reason, &one_line(&message, 1024))
+            }
+        };
+        if !status.conditions.contains(&ready) {
+            set_condition(&mut status.conditions, ready, now);
+            status.conditions.iter_mut().for_each(|condition| condition.last_heartbeat_time = None);
+        }
+        status.replicas = status.members.len();
+        Plan { status, edits }
+    }
+
+    /// Whether the Node has another value for this key, and it is not this set's alone to change.
+    fn is_blocked(&self, node: &Sketch, wanted: &Mark) -> bool {
+        let is_ours_alone = |there| {
+            self.set.status.records(&node.name, there) && !(self.is_shared)(&node.name, there)
+        };
+        node.get(&wanted.key).is_some_and(|there| there != wanted && !is_ours_alone(there))
+    }
+
+    /// Members stay while they qualify. Vacancies are filled in the order of names.
+    fn members(
+        &self,
+        rule: &Rule,
+        hold_still: bool,
+        conflicts: &mut Vec<String>,
+    ) -> BTreeSet<Word> {
+        let Some(replicas) = rule.spec.replicas else { return rule.qualified.clone() };
+        let old = &self.set.status.members;
+        if hold_still {
+            let selected =
+                |name: &&Word| self.nodes.get(*name).is_some_and(|node| rule.selects(node));
+            return old.iter().filter(selected).take(replicas).cloned().collect();
+        }
+        let staying = old.iter().filter(|name| rule.qualified.contains(*name));
+        let in_turn = staying.chain(rule.qualified.iter().filter(|name| !old.contains(*name)));
+        let fits = |node: &&Sketch| {
+            let blocked = rule.template.keys().find(|mark| self.is_blocked(node, mark));
+            conflicts.extend(blocked.map(|mark| format!("{} on {}", mark.key, node.name)));
+            blocked.is_none()
+        };
+        let members: BTreeSet<Word> = in_turn
+            .filter_map(|name| self.nodes.get(name))
+            .filter(fits)
+            .take(replicas)
+            .map(|node| node.name.clone())
+            .collect();
+        if members.len() == replicas {
+            conflicts.clear();
+        }
+        members
+    }
+
+    /// The next record, and the edits that it covers.
+    fn entries(
+        &self,
+        members: &BTreeSet<Word>,
+        rule: Option<&Rule>,
+        conflicts: &mut Vec<String>,
+    ) -> (Vec<Applied>, Vec<Edit>) {
+        let recorded = &self.set.status.applied;
+        let names: BTreeSet<&Word> =
+            recorded.iter().flat_map(|applied| &applied.nodes).chain(members).collect();
+        let (mut record, mut edits) =
+            (BTreeMap::<BTreeSet<Mark>, BTreeSet<Word>>::new(), Vec::new());
+        for node in names.into_iter().filter_map(|name| self.nodes.get(name)) {
+            let (name, mut kept) = (&node.name, BTreeSet::new());
+            let template = rule.filter(|_| members.contains(name)).map(|rule| &rule.template);
+            let mut edit = Edit { node: name.clone(), ..Edit::default() };
+            let ours = recorded
+                .iter()
+                .filter(|applied| applied.nodes.contains(name))
+                .flat_map(|applied| &applied.entries);
+            for mark in ours.filter(|mark| node.has(mark)) {
+                if template.is_some_and(|template| template.contains_key(mark)) {
+                    kept.insert(mark.clone());
+                } else if !(self.is_shared)(name, mark) {
+                    kept.insert(mark.clone());
+                    edit.remove.push(mark.clone());
+                }
+            }
+            for (mark, entry) in template.into_iter().flatten() {
+                if self.is_blocked(node, mark) {
+                    conflicts.push(format!("{} on {name}", mark.key));
+                } else if !node.has(mark) {
+                    kept.insert(mark.clone());
+                    edit.add.push(entry.clone());
+                } else if !kept.contains(mark) && (self.is_shared)(name, mark) {
+                    // Two sets that agree both hold it, and the last to let go removes it.
+                    kept.insert(mark.clone());
+                }
+            }
+            if !kept.is_empty() {
+                record.entry(kept).or_default().insert(name.clone());
+            }
+            edits.extend((!edit.add.is_empty() || !edit.remove.is_empty()).then_some(edit));
+        }
+        (record.into_iter().map(|(entries, nodes)| Applied { entries, nodes }).collect(), edits)
+    }
+}

@@ -1,0 +1,111 @@
+//! A NodeSet's spec, with the Nodes that it matches kept up to date one change at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::sketch::{Sketch, mark};
+use crate::{
+    model::nodeset::{Mark, Spec, Word},
+    plan::entry::Entry,
+};
+
+/// Nodes that lose Ready within this time have lost it at once.
+const AT_ONCE: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Debug)]
+pub struct Rule {
+    pub spec: Spec,
+    pub template: BTreeMap<Mark, Entry>,
+    conditions: Vec<Mark>,
+    /// How many Nodes the selector matches, and when those of them that are not Ready lost that.
+    candidates: usize,
+    lost: BTreeMap<Word, Timestamp>,
+    /// The candidates that meet the conditions too.
+    pub qualified: BTreeSet<Word>,
+}
+
+impl Rule {
+    pub fn new<'a>(spec: Spec, nodes: impl Iterator<Item = &'a Sketch>) -> Self {
+        let labels = spec.template.labels.iter().map(|(key, value)| Entry::label(key, value));
+        let annotations =
+            spec.template.annotations.iter().map(|(key, value)| Entry::annotation(key, value));
+        let entries =
+            labels.chain(annotations).chain(spec.template.taints.iter().cloned().map(Entry::Taint));
+        let mut rule = Self {
+            template: entries.map(|entry| (mark(&entry), entry)).collect(),
+            conditions: spec
+                .conditions
+                .iter()
+                .map(|condition| mark(&Entry::Condition(condition.clone())))
+                .collect(),
+            candidates: 0,
+            lost: BTreeMap::new(),
+            qualified: BTreeSet::new(),
+            spec,
+        };
+        for node in nodes {
+            rule.notice(None, Some(node));
+        }
+        rule
+    }
+
+    pub fn selects(&self, node: &Sketch) -> bool {
+        self.spec.selector.matches(|key| node.label(key))
+    }
+
+    fn qualifies(&self, candidate: &Sketch) -> bool {
+        self.conditions.iter().all(|condition| candidate.has(condition))
+    }
+
+    /// Takes in a change to one Node. Returns whether the set may have to act on it.
+    pub fn notice(&mut self, old: Option<&Sketch>, new: Option<&Sketch>) -> bool {
+        let [old, new] = [old, new].map(|node| node.filter(|node| self.selects(node)));
+        if let Some(old) = old {
+            self.candidates -= 1;
+            self.lost.remove(&old.name);
+            self.qualified.remove(&old.name);
+        }
+        if let Some(new) = new {
+            self.candidates += 1;
+            self.lost.extend(new.lost_at.map(|at| (new.name.clone(), at)));
+            self.qualified.extend(self.qualifies(new).then(|| new.name.clone()));
+        }
+        let Some((old, new)) = old.zip(new) else { return old.or(new).is_some() };
+        self.qualifies(old) != self.qualifies(new)
+            || self.spec.replicas.is_some() && old.lost_at != new.lost_at
+            || self.template.keys().any(|mark| old.get(&mark.key) != new.get(&mark.key))
+    }
+
+    /// Why a counted set must hold still: so many Nodes are gone that the fault is likelier the network's.
+    pub fn outage(&self) -> Option<String> {
+        let least = 3.max(self.candidates * 55 / 100 + 1);
+        self.spec.replicas.filter(|_| self.lost.len() >= least)?;
+        let mut times: Vec<Timestamp> = self.lost.values().copied().collect();
+        times.sort();
+        let at_once =
+            times.windows(least).any(|run| run[least - 1].duration_since(run[0]) <= AT_ONCE);
+        at_once.then(|| {
+            format!(
+                "{} of {} candidates lost Ready at once, so no member is replaced",
+                times.len(),
+                self.candidates
+            )
+        })
+    }
+}
+
+/// Whether the labels that `first` sets can, through any other sets, change what it selects.
+pub fn feeds_itself(first: &Spec, all: &[&Spec]) -> bool {
+    let feeds = |from: &Spec, to: &Spec| {
+        to.selector.keys().any(|key| from.template.labels.contains_key(key))
+    };
+    let (mut reached, mut unreached) = (vec![first], all.to_vec());
+    while let Some(from) = reached.pop() {
+        if feeds(from, first) {
+            return true;
+        }
+        reached.extend(unreached.extract_if(.., |to| feeds(from, to)));
+    }
+    false
+}

@@ -1,0 +1,174 @@
+//! Damaged input for each parser that is hostlet's own. FUZZ_ROUNDS makes the run longer.
+
+use fastrand::Rng;
+use hostlet::{
+    host::{self, tree::Tree},
+    model::{
+        check::Target, nodeset::Spec, quantity::Quantity, selector::Selector, token::Token,
+        unit::Unit,
+    },
+    plan::{kernel, listing, record::Record},
+};
+use hyper::Request;
+use jiff::Timestamp;
+
+use crate::{cluster, support::*};
+
+fn rounds(share: usize) -> usize {
+    std::env::var("FUZZ_ROUNDS").map_or(20_000, |text| text.parse().unwrap()) / share
+}
+
+fn damage(rng: &mut Rng, sample: &str) -> String {
+    const PIECES: [&str; 20] = [
+        "",
+        "é",
+        "\0",
+        "\n",
+        " ",
+        "(",
+        ")",
+        ",",
+        "=",
+        "/",
+        ".",
+        "-",
+        ":",
+        "\"",
+        "{}",
+        "[]",
+        "null",
+        "0",
+        "18446744073709551615",
+        "999999999999999999999999999999999999999999",
+    ];
+    let mut text = sample.to_owned();
+    for _ in 0..rng.usize(1..4) {
+        let start = text.floor_char_boundary(rng.usize(..=text.len()));
+        let end = text.floor_char_boundary(start + rng.usize(..6));
+        text.replace_range(start..end, rng.choice(PIECES).unwrap());
+    }
+    text
+}
+
+/// A sample, and a parser that says whether it took the text.
+type Case = (&'static str, fn(&str) -> bool);
+
+#[test]
+fn no_text_makes_a_parser_panic() {
+    let cases: [Case; 10] = [
+        ("a.b/c in (x, y),!d,e>3,f!=g", |text| {
+            Selector::of_labels(text).inspect(|s| _ = s.matches(|_| Some("4"))).is_some()
+        }),
+        ("1.5Gi", |text| Quantity::whole(text).is_some()),
+        (" abcdef.0123456789abcdef ", |text| {
+            text.parse::<Token>().is_ok_and(|token| token.id().len() == 6)
+        }),
+        ("postgresql@14.service", |text| text.parse::<Unit>().is_ok()),
+        ("https://[::1]:80/up", |text| Target::http(text).is_some()),
+        ("db:5432", |text| Target::tcp(text, "").is_some()),
+        ("# +expiry-time=2030-01-01T00:00:00Z\na.b/c=d\ne", |text| {
+            listing::read(text, listing::Dialect::FeatureFile, Timestamp::UNIX_EPOCH)
+                .faults
+                .is_empty()
+        }),
+        ("3,12,345,-;XFS (dm-0): Shutting down filesystem", |text| {
+            kernel::Line::parse(text)
+                .is_some_and(|line| kernel::Faults::default().read(line.message, Timestamp::MAX))
+        }),
+        (r#"{"version":1,"sources":{"file /a":["label a","taint b:NoSchedule"]}}"#, |text| {
+            let mut node = Node::default();
+            node.metadata.annotations.insert(hostlet::plan::record::ANNOTATION.into(), text.into());
+            Record::read(&node).is_some()
+        }),
+        (
+            r#"{"selector":{"matchLabels":{"a":"b"}},"replicas":2,"template":{"taints":[{"key":"a","effect":"NoSchedule"}]}}"#,
+            |text| serde_json::from_str(text).is_ok_and(|spec| Spec::read(&spec).is_ok()),
+        ),
+    ];
+    let mut rng = Rng::with_seed(8);
+    for (sample, parse) in cases {
+        let taken = (0..rounds(1)).filter(|_| parse(&damage(&mut rng, sample))).count();
+        assert!(parse(sample) && (1..rounds(1)).contains(&taken), "{sample}: {taken}");
+    }
+}
+
+#[test]
+fn no_kernel_table_makes_a_reader_panic() {
+    let (mut rng, root) = (Rng::with_seed(8), tempfile::tempdir().unwrap());
+    let files = [
+        "stat",
+        "meminfo",
+        "vmstat",
+        "loadavg",
+        "diskstats",
+        "net/dev",
+        "net/sockstat",
+        "sys/fs/file-nr",
+        "sys/kernel/osrelease",
+    ];
+    let samples = files.map(|file| Tree::host().read(&format!("proc/{file}")).unwrap());
+    for _ in 0..rounds(100) {
+        for (file, sample) in files.iter().zip(&samples) {
+            let path = root.path().join("proc").join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, damage(&mut rng, sample)).unwrap();
+        }
+        let tree = Tree::at(root.path());
+        host::usage::Usage::read(&tree);
+        host::hardware::Hardware::of(tree.clone(), None).read(&[]);
+        assert!(!metrics::samples(&host::metrics::Collector::new(tree).collect()).is_empty());
+    }
+}
+
+#[test]
+fn no_request_stops_the_registry_or_the_endpoint_or_spoils_a_list() {
+    let (admin, _agent, mut rng) =
+        (&cluster().admin, Agent::registered(cluster(), "agent", ""), Rng::with_seed(8));
+    let node = json!({"metadata": {"name": "a", "labels": {"b": "c"}}, "spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]},
+        "status": {"capacity": {"cpu": 2}, "conditions": [{"type": "A", "lastTransitionTime": "2030-01-01T00:00:00Z"}]}});
+    let set = json!({"metadata": {"name": "a"}, "spec": {"selector": {}, "replicas": 1, "template": {}}, "status": {"members": ["a"]}});
+    let sets = "/apis/hostlet.dev/v1alpha1/nodesets";
+    let samples = [
+        ("POST", "/api/v1/nodes".to_owned(), &node),
+        ("PATCH", "/api/v1/nodes/a/status".into(), &node),
+        ("DELETE", "/api/v1/nodes/a".into(), &json!({"preconditions": {}})),
+        ("POST", sets.into(), &set),
+        ("PATCH", format!("{sets}/a/status"), &set),
+        ("PATCH", format!("{sets}/a/scale"), &set),
+        ("GET", "/api/v1/nodes?limit=1&labelSelector=b+in+(c)&fieldSelector=metadata.name=a".into(), &Value::Null),
+        ("GET", "/api/v1/nodes/agent/proxy/logs/?query=other&sinceTime=-5m&tailLines=10&boot=-1&priority=err".into(), &Value::Null),
+    ];
+    let connection = RUNTIME.block_on(admin.connect(None)).unwrap();
+    for _ in 0..rounds(8) {
+        let (method, path, body) = rng.choice(&samples).unwrap();
+        let (path, body) = if body.is_null() {
+            (damage(&mut rng, path), String::new())
+        } else {
+            (path.clone(), damage(&mut rng, &body.to_string()))
+        };
+        let media =
+            if *method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder()
+            .method(*method)
+            .uri(&path)
+            .header("content-type", media)
+            .body(body.clone().into());
+        if let Some(request) = request.ok().filter(|_| path.starts_with('/')) {
+            let answer = RUNTIME.block_on(connection.send(request));
+            assert!(
+                answer.as_ref().is_ok_and(|answer| answer.status().as_u16() < 500),
+                "{method} {path} {body}: {answer:?}"
+            );
+        }
+    }
+    RUNTIME
+        .block_on(hostlet::cluster::watch::list::<Node>(&admin.client, "/api/v1/nodes", ""))
+        .unwrap();
+    RUNTIME
+        .block_on(hostlet::cluster::watch::list::<hostlet::model::nodeset::NodeSet>(
+            &admin.client,
+            sets,
+            "",
+        ))
+        .unwrap();
+}
