@@ -88,7 +88,7 @@ impl Control {
             return;
         }
         // This fails while the folder is still the one that we have locked.
-        if let Ok(new_folder) = self.state.lock() {
+        if let Ok(new_folder) = self.state.try_lock() {
             self.folder = new_folder;
         }
         let socket = socket_in(&self.folder);

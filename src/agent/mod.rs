@@ -100,7 +100,6 @@ pub async fn run(
     name: NodeName,
     configuration: Configuration,
     state: StateDir,
-    kernel_log: std::io::Result<std::fs::File>,
 ) -> Result<(), Problem> {
     let (stop, hangup) = (signals::stop_requested()?, signals::hangups()?);
     let monitor = Monitor::default();
@@ -114,7 +113,7 @@ pub async fn run(
     let wakers = Wakers { hangup, reloads, vitals: monitor.vitals.subscribe() };
     let (stored, events) = Default::default();
     let mut agent = Agent {
-        insight: Insight::new(kernel_log, &configuration.settings, &state, &monitor, &events),
+        insight: Insight::new(&configuration.settings, &state, &monitor, &events),
         events,
         enrolment: Errand::new("enrolment", &monitor.board, &stored),
         stored,

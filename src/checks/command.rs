@@ -23,7 +23,7 @@ const MAX_DROPPED: u64 = 16 << 20;
 /// How long output is awaited from a child that has left the command's process group.
 const LINGER: Duration = Duration::from_millis(100);
 /// What a command gets of hostlet's environment, which may hold a token or systemd's sockets.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
+const INHERITED: [&str; 7] = ["PATH", "TMPDIR", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
 
 #[derive(Debug)]
 pub struct Ended {

@@ -3,28 +3,26 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use caps::{CapSet, Capability};
 use tokio::sync::watch;
 
 use crate::{
+    host::peephole::{self, Sight},
     model::check::{Outcome, Pattern},
     service::{readiness::Readiness, task::lock},
 };
 
-/// Opens the log, and gives up the capability that this took. Call it before there is a second
-/// thread: each has its own capabilities.
+/// It may block.
 pub fn open(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
-    for set in [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
-        caps::drop(None, set, Capability::CAP_SYSLOG).map_err(io::Error::other)?;
+    if path == Path::new(peephole::KERNEL_LOG) {
+        Sight::KernelLog.open()
+    } else {
+        peephole::open_without_blocking(path)
     }
-    file
 }
 
 pub struct Reader {

@@ -3,13 +3,13 @@
 use nix::sys::statvfs::statvfs;
 
 use crate::{
-    host::{mounts, tree::Tree},
+    host::mounts,
     model::check::{MountRule, Outcome, Space},
 };
 
 pub fn probe(rule: &MountRule) -> Outcome {
     let fail = |why: &str| Outcome::Fail(format!("{} {why}", rule.point.display()));
-    let table = match mounts::list(&Tree::host()) {
+    let table = match mounts::list() {
         Ok(table) => table,
         Err(error) => return Outcome::Unknown(format!("cannot list the mounts: {error}")),
     };

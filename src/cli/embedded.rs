@@ -39,7 +39,7 @@ pub fn run(options: &Options) -> Outcome {
     let (admin, credential) = (folder.file(ADMIN_KUBECONFIG), folder.file(AGENT_KUBECONFIG));
     let last_port = kubeconfig::load(&admin, &mut Sources::default())
         .map_or(0, |admin| admin.server.host_and_port().1);
-    let kernel_log = crate::checks::kernel_log::open(&configuration.settings.kernel.log);
+
     block_on(async {
         let listen = || listen_on(loopback(last_port)).or_else(|_| listen_on(loopback(0)));
         let registry = Running::start(&folder, listen, Vec::new(), &Monitor::default())?;
@@ -54,7 +54,7 @@ pub fn run(options: &Options) -> Outcome {
         let _shown =
             Task::spawn(show(client, name.clone(), move |node| describe(node, &admin, &file)));
         let configuration = configuration.adjusted(move |settings| confine(settings, &credential));
-        agent::run(name, configuration, state, kernel_log).await
+        agent::run(name, configuration, state).await
     })
 }
 

@@ -9,6 +9,7 @@ mod join;
 mod leave;
 mod manifests;
 mod options;
+mod peephole;
 mod registry;
 mod reload;
 mod render;
@@ -71,6 +72,9 @@ enum Command {
     /// The built-in registry, for hosts that have no cluster
     #[command(subcommand)]
     Registry(registry::Command),
+    /// Show the confined agent what its sandbox hides. Only systemd starts this
+    #[command(hide = true)]
+    Peephole,
     /// Print completions for a shell
     Completions(completions::Arguments),
 }
@@ -105,6 +109,7 @@ pub fn main() -> ExitCode {
         Command::Registry(command) => registry::run(&options, &command),
         Command::Controller => controller::run(&options),
         Command::Manifests(arguments) => manifests::run(&arguments),
+        Command::Peephole => peephole::run(),
         Command::Check => check::run(&options),
         Command::Render(arguments) => render::run(&options, &arguments),
         Command::Status(arguments) => status::run(&options, &arguments),

@@ -19,6 +19,6 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
     }
     let Setup { name, configuration, state } = options.setup()?;
     logging::start(&[("NODE", name.as_str())]);
-    let kernel_log = crate::checks::kernel_log::open(&configuration.settings.kernel.log);
-    block_on(agent::run(name, configuration, state, kernel_log))
+
+    block_on(agent::run(name, configuration, state))
 }

@@ -8,5 +8,6 @@ pub mod journal;
 pub mod metrics;
 pub mod mounts;
 mod network;
+pub mod peephole;
 pub mod tree;
 pub mod usage;

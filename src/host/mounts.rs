@@ -12,6 +12,12 @@ use nix::sys::statvfs::{Statvfs, statvfs};
 use super::tree::{Tree, rows};
 use crate::service::task::lock;
 
+use super::peephole::Sight;
+use std::{
+    fs::File,
+    io::{Read, Seek},
+};
+
 /// A mount that takes longer than this to answer is left out until it has answered.
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -24,12 +30,18 @@ pub struct Mount {
 }
 
 /// The mounts as PID 1 sees them. The service's sandbox makes its own look read-only.
-pub fn list(tree: &Tree) -> io::Result<Vec<Mount>> {
-    match tree.read("proc/1/mountinfo") {
-        Ok(table) => Ok(parse(&table, true)),
+pub fn list() -> io::Result<Vec<Mount>> {
+    // Kept open, since the peephole would otherwise have to keep running.
+    static HOSTS: Mutex<Option<File>> = Mutex::new(None);
+    let mut hosts = lock(&HOSTS);
+    *hosts = hosts.take().or_else(|| Sight::Mounts.open().ok());
+    let Some(file) = hosts.as_mut() else {
         // With hidepid, only a file system's own flag can be believed.
-        Err(_) => tree.read("proc/self/mountinfo").map(|table| parse(&table, false)),
-    }
+        return Tree::host().read("proc/self/mountinfo").map(|table| parse(&table, false));
+    };
+    let mut table = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut table))?;
+    Ok(parse(&String::from_utf8_lossy(&table), true))
 }
 
 fn parse(mountinfo: &str, trust_mount_flags: bool) -> Vec<Mount> {
@@ -124,25 +136,20 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
-    use crate::host::tree::fake;
 
     const TABLE: &str = "22 1 8:1 / /my\\040data\\134040 ro,relatime shared:1 - ext4 /dev/sda1 rw\n\
         23 1 8:2 / /broken rw - xfs /dev/sda2 ro,noquota\n24 1 0:5 / /x rw - tmpfs  rw\njunk";
 
     #[test]
     fn read_only_is_as_the_host_sees_it() {
-        let seen = |file| {
-            let mounts = list(&fake(&[(file, TABLE)]).0).unwrap();
-            mounts
+        let seen = |of_pid_1| {
+            parse(TABLE, of_pid_1)
                 .into_iter()
                 .map(|mount| format!("{} {}", mount.point, mount.read_only))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(seen("proc/1/mountinfo"), ["/my data\\040 true", "/broken true", "/x false"]);
-        assert_eq!(
-            seen("proc/self/mountinfo"),
-            ["/my data\\040 false", "/broken true", "/x false"]
-        );
+        assert_eq!(seen(true), ["/my data\\040 true", "/broken true", "/x false"]);
+        assert_eq!(seen(false), ["/my data\\040 false", "/broken true", "/x false"]);
     }
 
     #[test]

@@ -52,6 +52,11 @@ impl Exposition {
         self.family(name, help).sample(&Labels::default(), value);
     }
 
+    /// Adds the text of another exposition.
+    pub fn append(&mut self, text: &str) {
+        self.0.push_str(text);
+    }
+
     pub fn into_text(self) -> String {
         self.0
     }

@@ -47,6 +47,19 @@ impl StateDir {
 
     /// Creates the folder, and keeps other processes out of it until the result is dropped.
     pub fn lock(&self) -> Result<File, Problem> {
+        // A child that a killed agent had just forked holds the lock until it has started its program.
+        for _ in 0..25 {
+            match self.try_lock() {
+                Err(problem) if problem.reason == "AlreadyRunning" => {
+                    std::thread::sleep(std::time::Duration::from_millis(20))
+                }
+                result => return result,
+            }
+        }
+        self.try_lock()
+    }
+
+    pub fn try_lock(&self) -> Result<File, Problem> {
         let folder = self
             .create()
             .and_then(|()| File::open(&self.0))

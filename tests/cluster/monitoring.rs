@@ -22,8 +22,10 @@ fn node_exporter(flags: &str) -> (Process, u16) {
 
 #[test]
 fn host_metrics_are_node_exporters_and_pass_promtool_as_well() {
-    let (agent, (_exporter, port)) =
-        (Agent::registered(cluster(), "compared", ""), node_exporter(""));
+    let (agent, (_exporter, port)) = (
+        Agent::registered(cluster(), "compared", "endpoint.listen = '0.0.0.0:0'"),
+        node_exporter(""),
+    );
     let endpoint = agent.port();
     let ours = || cluster().admin.fetch_from(endpoint, "/metrics").body;
     assert!(metrics::compare(|| metrics::scrape_plain(port), ours).len() > 250);

@@ -29,9 +29,9 @@ fn checks_see_the_host_and_not_the_agents_key() {
             .clone()
     };
     assert_has(message("Unit", true), "sleeper.service is inactive");
-    machine.write("/etc/hostlet/hostlet.d/60.toml", "kernel.log = '/run/kmsg-test'");
-    machine.run("mount -t tmpfs tmpfs /srv; mkfifo -m 644 /run/kmsg-test");
-    machine.run("systemd-run --unit=sleeper -p Type=exec sh -c 'exec sleep 600 3<>/run/kmsg-test'; systemctl restart hostlet");
+    // The container has no /dev/kmsg, and the agent has a /dev of its own: only the peephole sees this.
+    machine.run("test ! -e /dev/kmsg; mount -t tmpfs tmpfs /srv; mkfifo -m 644 /dev/kmsg");
+    machine.run("systemd-run --unit=sleeper -p Type=exec sh -c 'exec sleep 600 3<>/dev/kmsg'; systemctl restart hostlet");
     ["Unit", "Mount", "Ordinary", "ReadonlyFilesystem"]
         .into_iter()
         .for_each(|kind| drop(message(kind, false)));
@@ -39,7 +39,7 @@ fn checks_see_the_host_and_not_the_agents_key() {
         .into_iter()
         .for_each(|kind| assert_has(message(kind, true), "Permission denied"));
 
-    machine.run("echo '2,1,1,-;EXT4-fs (sda1): Remounting filesystem read-only' >/run/kmsg-test");
+    machine.run("echo '2,1,1,-;EXT4-fs (sda1): Remounting filesystem read-only' >/dev/kmsg");
     message("ReadonlyFilesystem", true);
 }
 

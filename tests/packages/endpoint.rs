@@ -30,12 +30,15 @@ fn root_joins_and_the_service_can_read_what_it_stored() {
 
 #[test]
 fn metrics_under_the_unit_are_node_exporters_outside_it() {
-    let (machine, port) = (Machine::registered(cluster(), "exported", ""), free_port());
+    let (machine, port) =
+        (Machine::registered(cluster(), "exported", "endpoint.listen = '0.0.0.0:0'"), free_port());
     std::fs::copy(
         "/usr/bin/prometheus-node-exporter",
         machine.path("/usr/bin/prometheus-node-exporter"),
     )
     .unwrap();
+    // Of mounts that are stacked, as these are, node_exporter describes the hidden one.
+    machine.run("while umount --lazy /run/host/incoming /run/host/os-release || umount --lazy /run/host; do :; done");
     machine.run("mkdir /srv/{rw,ro}; mount -t tmpfs rw /srv/rw; mount -t tmpfs -o ro ro /srv/ro");
     machine.write("/root/exporter", &format!("exec {}", metrics::node_exporter_command(port)));
     machine.run("systemd-run --uid=nobody bash -c \"$(sed 's/\\$/$$/' /root/exporter)\"");

@@ -39,8 +39,8 @@ impl Machine {
             .trim()
             .to_owned();
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bin/container"));
-        // Without this nspawn itself would refuse adjtimex, as a real machine does not.
-        command.args(["boot", &cgroup, "--system-call-filter=adjtimex clock_adjtime"]);
+        // Without this nspawn itself would refuse these calls, as a real machine does not.
+        command.args(["boot", &cgroup, "--system-call-filter=adjtimex clock_adjtime landlock_create_ruleset landlock_add_rule landlock_restrict_self"]);
         let nspawn = Process::spawn(&mut command, &folder.path().join("log"));
         let leader = wait_for("systemd", SOON, || {
             let child = |parent: &str, name| {

@@ -19,7 +19,7 @@ fn the_units_are_valid_and_confined() {
         sets.clone().count() >= 3 && sets.clone().all(|line| line.ends_with("\t0000000000000000")),
         "{threads}"
     );
-    assert_eq!(machine.run("ps -o user= -C hostlet"), "hostlet");
+    assert_eq!(machine.run("ps -o user= $(systemctl show hostlet -P MainPID)"), "hostlet");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Turns the kernel's log into conditions and Events, each message once however often we restart.
 
-use std::{collections::BTreeMap, fs::File, io, time::Duration};
+use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use nix::time::ClockId;
@@ -13,7 +13,7 @@ use tracing::info;
 
 use super::Findings;
 use crate::{
-    checks::kernel_log::{Patterns, Reader},
+    checks::kernel_log::{self, Patterns, Reader},
     host::{facts, tree::Tree},
     model::event::Event,
     plan::{
@@ -56,8 +56,9 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub async fn run(self, log: io::Result<File>) {
+    pub async fn run(self, path: PathBuf) {
         let follow = async {
+            let log = tokio::task::spawn_blocking(move || kernel_log::open(&path)).await?;
             let (reader, boot_id) =
                 (Reader::new(log?)?, facts::boot_id(&Tree::host()).unwrap_or_default());
             let stored =

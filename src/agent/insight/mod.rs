@@ -4,7 +4,7 @@ mod discovery;
 mod jobs;
 mod kernel;
 
-use std::{collections::BTreeMap, fs::File, io, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use tokio::sync::watch;
 
@@ -67,7 +67,6 @@ pub struct Insight {
 
 impl Insight {
     pub fn new(
-        kernel_log: io::Result<File>,
         settings: &Settings,
         state: &StateDir,
         monitor: &Monitor,
@@ -87,7 +86,7 @@ impl Insight {
             changes: findings.0.subscribe(),
             discovery: Discovery::new(&findings, &monitor.board),
             jobs: Jobs::new(&findings, &monitor.board, patterns),
-            _kernel: Task::spawn(watcher.run(kernel_log)),
+            _kernel: Task::spawn(watcher.run(settings.kernel.log.clone())),
             monitor: monitor.clone(),
             watch_kernel,
             findings,

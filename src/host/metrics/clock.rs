@@ -5,7 +5,10 @@ use std::io;
 use jiff::{Timestamp, tz::TimeZone};
 use nix::libc;
 
-use crate::{host::tree::Tree, service::exposition::Exposition};
+use crate::{
+    host::{peephole::Sight, tree::Tree},
+    service::exposition::Exposition,
+};
 
 pub fn time(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     let now = Timestamp::now();
@@ -40,10 +43,14 @@ fn adjtimex() -> io::Result<(libc::c_int, libc::timex)> {
     if state < 0 { Err(io::Error::last_os_error()) } else { Ok((state, clock)) }
 }
 
-pub fn discipline(_: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn timex(_: &Tree, out: &mut Exposition) -> io::Result<()> {
+    io::read_to_string(Sight::Clock.open()?).map(|text| out.append(&text))
+}
+
+pub fn discipline() -> io::Result<String> {
     /// Frequencies are parts per million, with a 16-bit fraction.
     const FREQUENCY: f64 = 65536e6;
-    let (state, clock) = adjtimex()?;
+    let ((state, clock), mut out) = (adjtimex()?, Exposition::default());
     let second = if clock.status & libc::STA_NANO == 0 { 1e6 } else { 1e9 };
     for (name, value) in [
         ("sync_status", f64::from(state != libc::TIME_ERROR)),
@@ -66,5 +73,5 @@ pub fn discipline(_: &Tree, out: &mut Exposition) -> io::Result<()> {
     ] {
         out.single(&format!("node_timex_{name}"), "A field of adjtimex(2).", value);
     }
-    Ok(())
+    Ok(out.into_text())
 }

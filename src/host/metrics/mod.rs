@@ -1,6 +1,6 @@
 //! The host's metrics, under node_exporter's names, labels and units.
 
-mod clock;
+pub(super) mod clock;
 mod cpu;
 mod hwmon;
 mod kernel;
@@ -32,7 +32,7 @@ impl Collector {
         let stat = self.tree.read("proc/stat").map_err(|error| error.kind());
         // Those that may be slow come first, so that the others' samples are the fresher.
         let collectors: [(&str, Collect); 16] = [
-            ("filesystem", &mut |tree, out| storage::filesystems(tree, &mut self.gauge, out)),
+            ("filesystem", &mut |_, out| storage::filesystems(&mut self.gauge, out)),
             ("hwmon", &mut hwmon::collect),
             ("cpu", &mut |tree, out| cpu::times(tree, stat.as_deref().map_err(|e| *e)?, out)),
             ("stat", &mut |_, out| cpu::scheduler(stat.as_deref().map_err(|e| *e)?, out)),
@@ -47,7 +47,7 @@ impl Collector {
             ("netdev", &mut network::traffic),
             ("sockstat", &mut network::sockets),
             ("time", &mut clock::time),
-            ("timex", &mut clock::discipline),
+            ("timex", &mut clock::timex),
         ];
         let mut out = Exposition::default();
         let results = collectors.map(|(name, collect)| {

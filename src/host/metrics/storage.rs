@@ -32,8 +32,8 @@ fn holds_data(mount: &Mount) -> bool {
         || BELOW.iter().any(|folder| point.starts_with(folder)))
 }
 
-pub fn filesystems(tree: &Tree, gauge: &mut Gauge, out: &mut Exposition) -> io::Result<()> {
-    let (all, mut seen) = (mounts::list(tree)?, HashSet::new());
+pub fn filesystems(gauge: &mut Gauge, out: &mut Exposition) -> io::Result<()> {
+    let (all, mut seen) = (mounts::list()?, HashSet::new());
     // Of the mounts stacked on one point, only the last can be measured.
     let mounts: Vec<&Mount> =
         all.iter().rev().filter(|mount| seen.insert(&mount.point) && holds_data(mount)).collect();
