@@ -97,8 +97,8 @@ impl Agent {
     /// Replaces a file in one step.
     pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
-        fs::write(self.file(".draft"), text).unwrap();
-        fs::rename(self.file(".draft"), self.file(name)).unwrap();
+        let draft = self.file(name).with_file_name(".writing");
+fs::write(&draft, text).unwrap(); fs::rename(draft, self.file(name)).unwrap();
     }
 
     /// Replaces a shell script, which runs in this agent's folder.
