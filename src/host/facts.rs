@@ -47,15 +47,17 @@ pub fn system(earlier: &System) -> System {
     System {
         host_name: or(sysinfo::System::host_name().ok(), &earlier.host_name),
         machine_id: or(machine_id, &earlier.machine_id),
-        boot_id: or(boot_id(&tree), &earlier.boot_id),
+        boot_id: or(boot_id(), &earlier.boot_id),
         kernel: or(sysinfo::System::kernel_version().ok(), &earlier.kernel),
         os_image: or(os_image, &earlier.os_image),
         architecture: go_architecture().into(),
     }
 }
 
-pub fn boot_id(tree: &Tree) -> Option<String> {
-    tree.value("proc/sys/kernel/random/boot_id")
+/// The unit passes on systemd's, since in a container its sandbox shows the outer host's.
+pub fn boot_id() -> Option<String> {
+    let passed = std::env::var("HOSTLET_BOOT_ID").ok().and_then(|id| id.parse::<uuid::Uuid>().ok());
+    passed.map(|id| id.to_string()).or_else(|| Tree::host().value("proc/sys/kernel/random/boot_id"))
 }
 
 fn go_architecture() -> &'static str {

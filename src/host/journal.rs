@@ -38,7 +38,12 @@ impl Query {
             self.since.map(|since| format!("--since={}", time(since))),
             self.until.map(|until| format!("--until={}", time(until))),
             self.tail.map(|lines| format!("--lines={lines}")),
-            self.boot.map(|boot| format!("--boot={boot}")),
+            self.boot.map(|boot| {
+                format!(
+                    "--boot={}{boot:+}",
+                    super::facts::boot_id().unwrap_or_default().replace('-', "")
+                )
+            }),
             self.pattern.as_ref().map(|pattern| format!("--grep={pattern}")),
             self.priority.map(|priority| format!("--priority={priority}")),
             self.follow.then(|| "--follow".into()),

@@ -144,7 +144,11 @@ impl Database {
         let key = PrivateKey::from_pem(&self.setting::<String>("ca_key")?.unwrap_or_default())?;
         let founded =
             Timestamp::from_second(self.setting("founded")?.unwrap_or(0)).unwrap_or_default();
-        Ok(Authority::new(key, founded.min(Timestamp::now()), Timestamp::now())?)
+        Ok(Authority::new(
+            key,
+            founded.min(Timestamp::now()) - super::own::CLOCK_SLACK,
+            Timestamp::now(),
+        )?)
     }
 
     pub fn each_object(&mut self, mut visit: impl FnMut(Row)) -> Result<(), Problem> {

@@ -28,6 +28,10 @@ pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 /// The setting that holds the address for other hosts to use.
 pub const PUBLIC_ADDRESS: &str = "address";
 
+/// Its certificate starts this early. It is new at each start, and a host whose clock is behind
+/// must not lose the registry for that.
+pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(30 * 24);
+
 pub struct Own {
     pub authority: Authority,
     /// What its serving certificate is valid for.
@@ -87,8 +91,9 @@ impl Own {
             Err(_) => format!("{name}:{port}"),
         });
         database.set(PUBLIC_ADDRESS, &public)?;
-        let issue =
-            |user, group, names| authority.issue(Grant { user, group, names, life: YEAR }, now);
+        let issue = |user, group, names| {
+            authority.issue(Grant { user, group, names, life: YEAR }, now - CLOCK_SLACK)
+        };
         let local = if bound.ip().is_unspecified() {
             SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)
         } else {

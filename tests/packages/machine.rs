@@ -74,7 +74,7 @@ impl Machine {
         write_kubeconfig(&self.path("/etc/hostlet"), &cluster.url(), &cluster.authority, &secret);
         self.run(&format!(
             "chmod 600 /etc/hostlet/secret
-             sed -i 's/^#kubeconfig/kubeconfig/; s/^#name = .*/name = \"{name}\"/' /etc/hostlet/hostlet.toml"
+             sed -i '/^.labels/,$ b; s/^#kubeconfig/kubeconfig/; s/^#name = .*/name = \"{name}\"/' /etc/hostlet/hostlet.toml"
         ));
     }
 

@@ -98,7 +98,8 @@ impl Agent {
     pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
         let draft = self.file(name).with_file_name(".writing");
-fs::write(&draft, text).unwrap(); fs::rename(draft, self.file(name)).unwrap();
+        fs::write(&draft, text).unwrap();
+        fs::rename(draft, self.file(name)).unwrap();
     }
 
     /// Replaces a shell script, which runs in this agent's folder.

@@ -14,7 +14,7 @@ use tracing::info;
 use super::Findings;
 use crate::{
     checks::kernel_log::{self, Patterns, Reader},
-    host::{facts, tree::Tree},
+    host::facts,
     model::event::Event,
     plan::{
         entry::Entry,
@@ -59,8 +59,7 @@ impl Watcher {
     pub async fn run(self, path: PathBuf) {
         let follow = async {
             let log = tokio::task::spawn_blocking(move || kernel_log::open(&path)).await?;
-            let (reader, boot_id) =
-                (Reader::new(log?)?, facts::boot_id(&Tree::host()).unwrap_or_default());
+            let (reader, boot_id) = (Reader::new(log?)?, facts::boot_id().unwrap_or_default());
             let stored =
                 self.state.read::<Progress>(FILE).filter(|stored| stored.boot_id == boot_id);
             let progress = watch::Sender::new(stored.unwrap_or(Progress {
