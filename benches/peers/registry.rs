@@ -17,7 +17,17 @@ use hyper::Method;
 use crate::{load::*, report::*, support::*};
 
 fn list_time(api: &Api) -> f64 {
-    median(5, |_| timed(|| assert_eq!(api.fetch(paths::NODES).code, 200)))
+    let connection = RUNTIME.block_on(api.connect(None)).unwrap();
+    // Each piece is dropped as it comes, so that the time is the server's.
+    let list = async || {
+        let mut answer = connection
+            .send(hyper::Request::get(paths::NODES).body(Default::default()).unwrap())
+            .await
+            .unwrap();
+        assert_eq!(answer.status(), 200);
+        while http_body_util::BodyExt::frame(&mut answer).await.transpose().unwrap().is_some() {}
+    };
+    median(9, |_| timed(|| RUNTIME.block_on(list())))
 }
 
 pub fn beside_kubernetes(report: &mut Report) {

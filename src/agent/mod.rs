@@ -50,10 +50,11 @@ use crate::{
 };
 
 use self::insight::Insight;
+use crate::config::Settings;
 use crate::sync::events::Recorder;
 
 /// How often the credential's files are looked at, while all is well and while it is not.
-const CREDENTIAL_POLL: Duration = Duration::from_secs(10);
+const CREDENTIAL_POLL: Duration = Duration::from_secs(20);
 const EAGER_CREDENTIAL_POLL: Duration = Duration::from_secs(1);
 
 struct Agent {
@@ -165,7 +166,7 @@ impl Agent {
                                 (if due == self.resync_at { Depth::Resync } else { Depth::Glance }, None)
                             }
                             () = registration_changed => (Depth::Glance, None),
-                            () = self.insight.changed() => (Depth::Glance, None),
+                            () = self.insight.news() => (Depth::Glance, None),
             () = self.stored.notified() => (Depth::Resync, None),
                             _ = wakers.hangup.recv() => (Depth::Reload, None),
                             Some(asker) = wakers.reloads.recv() => (Depth::Reload, Some(asker)),
@@ -211,17 +212,25 @@ impl Agent {
                 self.insight.read_again(&settings, self.credential.secrets(&settings, &self.state))
             );
         }
-        let findings = self.insight.findings();
+        self.pursue(&settings, resync).await;
+    }
+
+    /// Serves and syncs what is known now.
+    async fn pursue(&mut self, settings: &Arc<Settings>, resync: bool) {
+        let is_news = self.insight.take_news();
         let Some(session) = &mut self.session else { return };
-        let endpoint = session.serve(&settings, &self.survey, resync).await;
-        let last_boot_id = self.memory.as_ref().map(|memory| memory.boot_id.clone());
-        let mut goal =
-            self.survey.goal(&self.name, &settings, endpoint, last_boot_id, self.reloads);
-        findings.add_to(&mut goal.desired);
-        session.pursue(Arc::new(goal), resync);
+        let endpoint = session.serve(settings, &self.survey, resync).await;
         let about =
             self.about.borrow().updated(&session.client.credential(), &self.survey, endpoint.port);
-        self.about.send_if_modified(|old| std::mem::replace(old, about.clone()) != about);
+        let moved =
+            self.about.send_if_modified(|old| std::mem::replace(old, about.clone()) != about);
+        if resync || is_news || moved {
+            let last_boot_id = self.memory.as_ref().map(|memory| memory.boot_id.clone());
+            let mut goal =
+                self.survey.goal(&self.name, settings, endpoint, last_boot_id, self.reloads);
+            self.insight.findings.add_to(&mut goal.desired);
+            session.pursue(Arc::new(goal), resync);
+        }
     }
 
     /// Returns whether there is a new credential.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::watch;
+use tokio::sync::mpsc;
 
 use crate::{
     host::peephole::{self, Sight},
@@ -68,21 +68,21 @@ pub struct Patterns(Arc<Mutex<Waiting>>);
 
 #[derive(Default)]
 struct Waiting {
-    checks: Vec<(Pattern, watch::Sender<Option<Outcome>>)>,
+    checks: Vec<(Pattern, mpsc::Sender<Outcome>)>,
     /// Why the log cannot be read.
     blind: Option<String>,
 }
 
-pub struct Matches(watch::Receiver<Option<Outcome>>);
+pub struct Matches(mpsc::Receiver<Outcome>, Patterns);
 
 impl Patterns {
     pub fn follow(&self, pattern: &Pattern) -> Matches {
+        // Twice what the reader takes in before it lets the checks run.
+        let (sender, matches) = mpsc::channel(128);
         let mut waiting = lock(&self.0);
-        let (sender, mut matches) = watch::channel(waiting.blind.clone().map(Outcome::Unknown));
-        matches.mark_changed();
         waiting.checks.retain(|(_, check)| !check.is_closed());
         waiting.checks.push((pattern.clone(), sender));
-        Matches(matches)
+        Matches(matches, self.clone())
     }
 
     /// Returns whether any matched.
@@ -91,31 +91,22 @@ impl Patterns {
         for (_, check) in
             lock(&self.0).checks.iter().filter(|(pattern, _)| pattern.0.is_match(message))
         {
-            check.send_replace(Some(Outcome::Fail(message.into())));
-            matched = true;
+            matched |= check.try_send(Outcome::Fail(message.into())).is_ok();
         }
         matched
     }
 
-    pub fn give_up(&self, why: &str) {
-        let mut waiting = lock(&self.0);
-        waiting
-            .checks
-            .iter()
-            .for_each(|(_, check)| drop(check.send_replace(Some(Outcome::Unknown(why.into())))));
-        waiting.blind = Some(why.into());
+    pub fn set_blind(&self, why: Option<String>) {
+        lock(&self.0).blind = why;
     }
 }
 
 impl Matches {
     /// Fails as soon as a message matches, and passes after `quiet` without one.
     pub async fn next(&mut self, quiet: Duration) -> Outcome {
-        let news = async { while self.0.changed().await.is_ok() && self.0.borrow().is_none() {} };
-        let is_news = tokio::time::timeout(quiet, news).await.is_ok();
-        self.0
-            .borrow()
-            .clone()
-            .filter(|last| is_news || matches!(last, Outcome::Unknown(_)))
-            .unwrap_or(Outcome::Pass)
+        let matched = tokio::time::timeout(quiet, self.0.recv()).await.ok().flatten();
+        matched.unwrap_or_else(|| {
+            lock(&self.1.0).blind.clone().map_or(Outcome::Pass, Outcome::Unknown)
+        })
     }
 }

@@ -27,16 +27,13 @@ pub fn checks(root: &mut Section) -> Result<Vec<Check>> {
 }
 
 pub fn label_commands(root: &mut Section) -> Result<Vec<LabelCommand>> {
-    let mut programs = Vec::new();
     let read = |section: &Section| {
         let command = section.required("command", command_line)?;
         let program =
             command.program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let name = match programs.iter().filter(|earlier| **earlier == program).count() {
-            0 => program.clone(),
-            earlier => format!("{program}#{:02}", earlier + 1),
-        };
-        programs.push(program);
+        let whole = format!("{}\0{}", command.program.display(), command.arguments.join("\0"));
+        let digest = ring::digest::digest(&ring::digest::SHA256, whole.as_bytes());
+        let name = format!("{program}#{}", hex::encode(&digest.as_ref()[..3]));
         Ok(LabelCommand { name, command, schedule: schedule(section, 60, 1)? })
     };
     root.sections("label_commands", MAX_LABEL_COMMANDS)?.iter().map(read).collect()

@@ -38,7 +38,8 @@ impl Query {
             self.since.map(|since| format!("--since={}", time(since))),
             self.until.map(|until| format!("--until={}", time(until))),
             self.tail.map(|lines| format!("--lines={lines}")),
-            self.boot.map(|boot| {
+            // To follow means this boot, which journalctl would look up in the sandbox's /proc.
+            self.boot.or((self.follow && self.since.is_none()).then_some(0)).map(|boot| {
                 format!(
                     "--boot={}{boot:+}",
                     super::facts::boot_id().unwrap_or_default().replace('-', "")

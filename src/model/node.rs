@@ -96,9 +96,15 @@ pub struct Condition {
     pub reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::meta::lenient_time"
+    )]
     pub last_heartbeat_time: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "super::meta::lenient_time"
+    )]
     pub last_transition_time: Option<Timestamp>,
     #[serde(flatten)]
     rest: Map<String, Value>,

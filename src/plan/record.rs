@@ -61,9 +61,13 @@ impl Source {
         }
     }
 
-    /// Whether `sources` has this one, or the folder that it is in.
+    /// Stands for every label command.
+    pub const ANY_COMMAND: Self = Self::Command(String::new());
+
+    /// Whether `sources` has this one, or one that stands for it.
     pub fn is_among(&self, sources: &BTreeSet<Self>) -> bool {
         sources.contains(self)
+            || matches!(self, Self::Command(_)) && sources.contains(&Self::ANY_COMMAND)
             || matches!(self, Self::File(path) if path.parent().is_some_and(|folder| sources.contains(&Self::File(folder.into()))))
     }
 }

@@ -47,6 +47,12 @@ fn kubectl_works_on_both_servers() {
 fn a_standby_takes_over_and_finishes_what_changed_while_none_led() {
     let site = site("");
     site.add_node("a");
+    let last_second =
+        json!([{"type": "A", "status": "True", "lastHeartbeatTime": "9999-12-31T23:59:59Z"}]);
+    site.admin.create(
+        "/api/v1/nodes",
+        json!({"metadata": {"name": "odd"}, "status": {"conditions": last_second}}),
+    );
     site.add_set("bad", spec_with_label(None, "not a key", ""));
     ["edited", "deleted"]
         .iter()

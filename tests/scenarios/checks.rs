@@ -134,7 +134,8 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
         Agent::new(
             cluster(),
             "kernel",
-            &check("Nvme", "kernel_log = 'nvme\\d+: .*timeout'").replace("100ms", "3s"),
+            &check("Nvme", "kernel_log = 'nvme\\d+: .*timeout'\nfailures = 2")
+                .replace("100ms", "3s"),
         ),
     );
     let mut log = agent.kernel_log();
@@ -163,8 +164,7 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
     let watch = admin.watch_node("kernel");
     agent.start();
     log.write_all(
-        (history + "4,100501,9,-;nvme0: I/O 1 timeout\n3,100502,9,-;Buffer I/O error on dev sda\n")
-            .as_bytes(),
+        (history + "4,100501,NOW,-;nvme0: I/O 1 timeout\n4,100502,NOW,-;nvme0: I/O 2 timeout\n3,100503,NOW,-;Buffer I/O error on dev sda\n").replace("NOW", &u64::MAX.to_string()).as_bytes(),
     )
     .unwrap();
     assert_has(message("kernel", "Nvme", Some(true)), "nvme0");
@@ -175,7 +175,7 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
             && watch.so_far().iter().all(|node| node.holds("XfsShutdown") == Some(true))
     );
 
-    log.write_all(b"6,100503,9,-;XFS (dm-0): Ending clean mount\n").unwrap();
+    log.write_all(b"6,100504,9,-;XFS (dm-0): Ending clean mount\n").unwrap();
     admin.wait_for_condition("kernel", "XfsShutdown", Some(false));
     agent.reconfigure("kernel.watch = false");
     admin.wait_for_node("kernel", "to lose the conditions", |node| {

@@ -65,8 +65,11 @@ fn a_source_that_cannot_be_read_keeps_its_labels_across_restarts() {
     agent.script("role", "echo role=primary");
     admin.wait_for_label("unread", "role", Some("primary"));
 
-    agent.kill();
     let watch = admin.watch_node("unread");
+    agent.script("role", "sleep 0.5; echo role=primary $1 | tr ' ' '\\n'");
+    agent.reconfigure("[[label_commands]]\ncommand = ['../role', 'edited']\ninterval = '200ms'");
+    admin.wait_for_label("unread", "edited", Some("true"));
+    agent.kill();
     agent.script("role", "echo cannot connect >&2; exit 3");
     fs::remove_dir_all(agent.file("features.d")).unwrap();
     agent.write("features.d", "not a folder");

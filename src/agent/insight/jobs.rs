@@ -33,18 +33,35 @@ enum Job {
     Labels(LabelCommand),
 }
 
+/// While a new label command has yet to run, no command's labels go: it may be an old one, edited.
+struct Starting(Findings);
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        self.0.retain(|source| *source != Source::ANY_COMMAND);
+    }
+}
+
 pub struct Jobs {
     findings: Findings,
     board: Board,
     patterns: Patterns,
     secrets: watch::Sender<Arc<[PathBuf]>>,
     running: BTreeMap<Source, (Job, Task)>,
+    starting: std::sync::Weak<Starting>,
 }
 
 impl Jobs {
     pub fn new(findings: &Findings, board: &Board, patterns: Patterns) -> Self {
-        let (secrets, running) = Default::default();
-        Self { findings: findings.clone(), board: board.clone(), patterns, secrets, running }
+        let (secrets, running, starting) = Default::default();
+        Self {
+            findings: findings.clone(),
+            board: board.clone(),
+            patterns,
+            secrets,
+            running,
+            starting,
+        }
     }
 
     /// A job that has not changed goes on undisturbed.
@@ -58,10 +75,14 @@ impl Jobs {
             .label_commands
             .iter()
             .map(|command| (Source::Command(command.name.clone()), Job::Labels(command.clone())));
+        let starting =
+            self.starting.upgrade().unwrap_or_else(|| Arc::new(Starting(self.findings.clone())));
+        self.starting = Arc::downgrade(&starting);
         let mut earlier = std::mem::take(&mut self.running);
         for (source, job) in checks.chain(commands) {
             let kept = earlier.remove(&source).filter(|(old, _)| *old == job);
-            let running = kept.unwrap_or_else(|| (job.clone(), self.start(source.clone(), job)));
+            let running =
+                kept.unwrap_or_else(|| (job.clone(), self.start(source.clone(), job, &starting)));
             self.running.insert(source, running);
         }
         earlier.keys().for_each(|source| self.board.clear(&source.to_string()));
@@ -78,7 +99,7 @@ impl Jobs {
         );
     }
 
-    fn start(&self, source: Source, job: Job) -> Task {
+    fn start(&self, source: Source, job: Job, starting: &Arc<Starting>) -> Task {
         let (findings, runner) = (self.findings.clone(), Runner::new(self.secrets.subscribe()));
         findings.expect(source.clone());
         match job {
@@ -89,7 +110,15 @@ impl Jobs {
                 findings,
             )),
             Job::Labels(command) => {
-                Task::spawn(keep_labelling(runner, command, source, findings, self.board.clone()))
+                findings.expect(Source::ANY_COMMAND);
+                Task::spawn(keep_labelling(
+                    runner,
+                    command,
+                    source,
+                    findings,
+                    self.board.clone(),
+                    Some(starting.clone()),
+                ))
             }
         }
     }
@@ -114,9 +143,13 @@ async fn keep_labelling(
     source: Source,
     findings: Findings,
     board: Board,
+    mut starting: Option<Arc<Starting>>,
 ) {
-    let (mut pace, mut verdict, what) =
-        (Pace::default(), Verdict::default(), format!("The label command {}", job.name));
+    let (mut pace, mut verdict, what) = (
+        Pace::default(),
+        Verdict::default(),
+        format!("The label command {}", job.command.program.display()),
+    );
     loop {
         pace.turn(job.schedule.interval).await;
         let outcome = match runner.run(&job.command, job.schedule.timeout).await {
@@ -136,6 +169,7 @@ async fn keep_labelling(
             )),
             Err(why) => Outcome::Fail(format!("{what} fails: {why}")),
         };
+        drop(starting.take());
         if let Some(state) = verdict.observe(outcome, &job.schedule, Instant::now()) {
             let problem = match state {
                 Outcome::Pass => None,

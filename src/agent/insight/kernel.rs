@@ -21,13 +21,13 @@ use crate::{
         kernel::{self, Faults, Line},
         record::Source,
     },
-    service::{state::StateDir, vitals::Monitor},
+    service::{state::StateDir, timing::Backoff, vitals::Monitor},
     sync::events::Recorder,
 };
 
 const FILE: &str = "kernel.json";
 const FORMAT_VERSION: u32 = 1;
-/// With no place to resume from, older messages still set conditions, but are no Events.
+/// At a start, older messages still set conditions, but are no Events.
 const LOOKBACK: Duration = Duration::from_secs(300);
 /// A flood costs one write to the disk, and one Event of each kind, in this time.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
@@ -57,27 +57,34 @@ pub struct Watcher {
 
 impl Watcher {
     pub async fn run(self, path: PathBuf) {
-        let follow = async {
-            let log = tokio::task::spawn_blocking(move || kernel_log::open(&path)).await?;
-            let (reader, boot_id) = (Reader::new(log?)?, facts::boot_id().unwrap_or_default());
-            let stored =
-                self.state.read::<Progress>(FILE).filter(|stored| stored.boot_id == boot_id);
-            let progress = watch::Sender::new(stored.unwrap_or(Progress {
-                version: FORMAT_VERSION,
-                boot_id,
-                ..Progress::default()
-            }));
-            tokio::select! {
-                result = self.read(reader, &progress) => result,
-                () = self.report(&progress) => Ok(()),
-            }
-        };
-        if let Err(error) = follow.await {
+        let (mut backoff, mut told) = (Backoff::starting_at(Duration::from_secs(1)), false);
+        while let Err(error) = self.follow(path.clone()).await {
             let why = format!("The kernel's log cannot be read: {error}");
-            if *self.enabled.borrow() {
+            if *self.enabled.borrow() && !std::mem::replace(&mut told, true) {
                 info!("{why}. Kernel faults are not reported.");
             }
-            self.patterns.give_up(&why);
+            self.patterns.set_blind(Some(why));
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) {
+                return;
+            }
+            sleep(backoff.next(Duration::from_secs(60))).await;
+        }
+    }
+
+    async fn follow(&self, path: PathBuf) -> io::Result<()> {
+        let reader =
+            Reader::new(tokio::task::spawn_blocking(move || kernel_log::open(&path)).await??)?;
+        self.patterns.set_blind(None);
+        let boot_id = facts::boot_id().unwrap_or_default();
+        let stored = self.state.read::<Progress>(FILE).filter(|stored| stored.boot_id == boot_id);
+        let progress = watch::Sender::new(stored.unwrap_or(Progress {
+            version: FORMAT_VERSION,
+            boot_id,
+            ..Progress::default()
+        }));
+        tokio::select! {
+            result = self.read(reader, &progress) => result,
+            () = self.report(&progress) => Ok(()),
         }
     }
 
@@ -86,7 +93,7 @@ impl Watcher {
         // Only the backlog is judged by its age: the kernel's clock drifts from ours.
         let mut uptime = ClockId::CLOCK_MONOTONIC.now().ok().map(Duration::from);
         loop {
-            // Between batches the heartbeat gets its turn. Checks also subscribe before the first.
+            // Between batches the heartbeat gets its turn.
             tokio::task::yield_now().await;
             let mut caught_up = false;
             for _ in 0..64 {
@@ -97,9 +104,7 @@ impl Watcher {
                 if let Some(line) = Line::parse(&text).filter(|line| Some(line.sequence) > resumed)
                 {
                     let age = uptime.unwrap_or_default().saturating_sub(line.since_boot);
-                    progress.send_if_modified(|progress| {
-                        self.take(progress, &line, age, resumed.is_some() || age < LOOKBACK)
-                    });
+                    progress.send_if_modified(|progress| self.take(progress, &line, age));
                 }
             }
             uptime = uptime.filter(|_| !caught_up);
@@ -120,7 +125,8 @@ impl Watcher {
     }
 
     /// Returns whether there is something to report.
-    fn take(&self, progress: &mut Progress, line: &Line, age: Duration, is_news: bool) -> bool {
+    fn take(&self, progress: &mut Progress, line: &Line, age: Duration) -> bool {
+        let is_news = age < LOOKBACK;
         progress.sequence = Some(line.sequence);
         let written = Timestamp::now().checked_sub(age).unwrap_or_default();
         let mattered = progress.faults.read(line.message, written)

@@ -52,17 +52,19 @@ impl Findings {
 
 /// Whether a topic of the board is one of this module's, which have nothing to do with a server.
 pub fn is_topic(topic: &str) -> bool {
-    topic == discovery::TOPIC || topic.starts_with(&Source::Command(String::new()).to_string())
+    topic == discovery::TOPIC || topic.starts_with(&Source::ANY_COMMAND.to_string())
 }
 
 pub struct Insight {
-    findings: Findings,
+    pub findings: Findings,
     changes: watch::Receiver<BTreeMap<Source, Option<Vec<Entry>>>>,
     discovery: Discovery,
     jobs: Jobs,
     watch_kernel: watch::Sender<bool>,
     monitor: Monitor,
-    _kernel: Task,
+    /// Not started until the checks are waiting for its messages.
+    unstarted: Option<kernel::Watcher>,
+    _kernel: Option<Task>,
 }
 
 impl Insight {
@@ -86,7 +88,8 @@ impl Insight {
             changes: findings.0.subscribe(),
             discovery: Discovery::new(&findings, &monitor.board),
             jobs: Jobs::new(&findings, &monitor.board, patterns),
-            _kernel: Task::spawn(watcher.run(settings.kernel.log.clone())),
+            unstarted: Some(watcher),
+            _kernel: None,
             monitor: monitor.clone(),
             watch_kernel,
             findings,
@@ -96,6 +99,9 @@ impl Insight {
     /// Follows `settings`, and reads the hardware and the label files.
     pub async fn read_again(&mut self, settings: &Settings, secrets: Arc<[PathBuf]>) {
         self.jobs.follow(settings, secrets);
+        if let Some(watcher) = self.unstarted.take() {
+            self._kernel = Some(Task::spawn(watcher.run(settings.kernel.log.clone())));
+        }
         self.watch_kernel.send_if_modified(|old| {
             std::mem::replace(old, settings.kernel.watch) != settings.kernel.watch
         });
@@ -106,18 +112,26 @@ impl Insight {
         self.discovery.read_again(settings).await;
     }
 
-    pub async fn changed(&mut self) {
-        let _ = self.changes.changed().await;
+    /// Ends when there is news to take.
+    pub async fn news(&self) {
+        let _ = self.changes.clone().changed().await;
     }
 
-    /// Also shows the conditions among them in `status` and the metrics.
-    pub fn findings(&mut self) -> Findings {
+    /// Returns whether the findings have changed, and shows their conditions in `status` and the metrics.
+    pub fn take_news(&mut self) -> bool {
         let all = self.changes.borrow_and_update();
-        let conditions = all.values().flatten().flatten().filter_map(|entry| match entry {
+        if !all.has_changed() {
+            return false;
+        }
+        let results = all
+            .iter()
+            .filter(|(source, _)| **source != Source::Hostlet)
+            .map(|(_, entries)| entries);
+        let conditions = results.flatten().flatten().filter_map(|entry| match entry {
             Entry::Condition(condition) => Some((condition.r#type.clone(), condition.clone())),
             _ => None,
         });
         self.monitor.vitals.send_modify(|vitals| vitals.checks = conditions.collect());
-        self.findings.clone()
+        true
     }
 }

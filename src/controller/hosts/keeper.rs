@@ -15,7 +15,7 @@ use crate::{
     cluster::{Failure, paths, retry::Retry},
     controller::Controller,
     model::{
-        check::Outcome, declared::AgentlessHost, lease::RENEW_INTERVAL, node::Node,
+        check::Outcome, declared::AgentlessHost, lease::RENEW_INTERVAL, meta::Metadata, node::Node,
         problem::Problem,
     },
     plan::{
@@ -36,13 +36,26 @@ pub struct Slot {
     pub server_version: Arc<str>,
     pub probe: Option<Outcome>,
     pub node: Option<Node>,
+    /// Of the last deletion that was seen.
+    pub deleted: Metadata,
 }
 
 impl Slot {
     /// The answer to a write of ours can overtake the watch.
     pub fn see(&mut self, node: Node, deleted: bool) {
-        if self.node.as_ref().is_none_or(|known| !node.metadata.is_older_than(&known.metadata)) {
-            self.node = (!deleted).then_some(node);
+        let newest = self.node.as_ref().map_or(&self.deleted, |known| &known.metadata);
+        match (node.metadata.is_older_than(newest), deleted) {
+            (true, _) => {}
+            (_, true) => {
+                (self.node, self.deleted) = (
+                    None,
+                    Metadata {
+                        resource_version: node.metadata.resource_version,
+                        ..Metadata::default()
+                    },
+                )
+            }
+            (_, false) => self.node = Some(node),
         }
     }
 

@@ -114,6 +114,7 @@ impl Fleet {
                     host: host.clone(),
                     server_version: server_version.clone(),
                     probe: None,
+                    deleted: Default::default(),
                     node: self.unlisted.remove(&name),
                 });
                 let keeper = Keeper {

@@ -108,8 +108,15 @@ impl Cache {
         }
     }
 
-    /// Takes the answer to a write, unless the set has gone meanwhile.
-    pub fn written(&mut self, set: NodeSet) {
+    /// Takes the answer to a write, unless the Node has gone meanwhile.
+    pub fn node_written(&mut self, node: Sketch) {
+        if self.node(&node.name).is_some() {
+            self.see_nodes(Seen::Changed(node));
+        }
+    }
+
+    /// Likewise for a set.
+    pub fn set_written(&mut self, set: NodeSet) {
         if self.sets.contains_key(&set.metadata.uid) {
             self.see_set(set);
         }

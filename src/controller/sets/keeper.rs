@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::cache::Cache;
 use crate::{
-    cluster::{Failure, paths, retry::Retry, watch::Seen},
+    cluster::{Failure, paths, retry::Retry},
     controller::{CONCURRENCY, Controller},
     model::{
         nodeset::{FINALIZER, NodeSet, SetStatus},
@@ -54,13 +54,17 @@ pub async fn keep(shared: Arc<Shared>, uid: String, bell: Arc<Notify>) {
                 trouble = None;
                 limit.acquire().await;
             }
-            // The watch is about to bring what we lack.
-            Err(failure @ (Failure::Conflict | Failure::Gone)) => {
-                drop(timeout(retry.delay(&failure), bell.notified()).await)
-            }
-            Err(failure) => {
+            Err(failure @ Failure::Retry { .. }) => {
                 trouble = Some(failure.to_string());
                 retry.wait(&shared.controller.client, &failure).await;
+            }
+            // A Node that is refused must not delay what another Node's change calls for.
+            Err(failure) => {
+                if !matches!(failure, Failure::Conflict | Failure::Gone) {
+                    trouble = Some(failure.to_string());
+                    limit.acquire().await;
+                }
+                let _ = timeout(retry.delay(&failure), bell.notified()).await;
             }
         }
     }
@@ -110,7 +114,7 @@ impl Shared {
         match self.controller.client.write(Method::PATCH, &path, &patch).await {
             Ok(written) => {
                 self.controller.monitor.board.clear(ACTION);
-                lock(&self.cache).written(written);
+                lock(&self.cache).set_written(written);
                 Ok(())
             }
             Err(failure @ (Failure::Conflict | Failure::Gone)) => Err(failure),
@@ -152,7 +156,7 @@ impl Shared {
                 Err(Failure::Conflict) => (client.get(&path).await?, false),
                 written => (written?, true),
             };
-            lock(&self.cache).see_nodes(Seen::Changed(node));
+            lock(&self.cache).node_written(node);
             if accepted && patch().is_some() {
                 return Err(Failure::Refused {
                     code: 200,

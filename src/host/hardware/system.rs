@@ -64,8 +64,10 @@ fn open_config(tree: &Tree) -> io::Result<Option<Box<dyn Read>>> {
         "usr/lib/kernel/config-@",
         "boot/config-@",
     ];
-    let file = paths.iter().find_map(|path| open(&path.replace('@', release.trim())).transpose());
-    Ok(file.transpose()?.map(|file| Box::new(file) as _))
+    // The unit's sandbox closes /usr/lib/modules, so one failure must not end the search.
+    let tried =
+        paths.iter().filter_map(|path| open(&path.replace('@', release.trim())).transpose());
+    Ok(tried.min_by_key(Result::is_err).transpose()?.map(|file| Box::new(file) as _))
 }
 
 pub(super) fn os_release(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {

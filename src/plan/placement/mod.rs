@@ -99,7 +99,7 @@ impl Situation<'_> {
         node.get(&wanted.key).is_some_and(|there| there != wanted && !is_ours_alone(there))
     }
 
-    /// Members stay while they qualify. Vacancies are filled in the order of names.
+    /// Members stay while they qualify, and in an outage while they are candidates. Vacancies are filled in the order of names.
     fn members(
         &self,
         rule: &Rule,
@@ -108,12 +108,11 @@ impl Situation<'_> {
     ) -> BTreeSet<Word> {
         let Some(replicas) = rule.spec.replicas else { return rule.qualified.clone() };
         let old = &self.set.status.members;
-        if hold_still {
-            let selected =
-                |name: &&Word| self.nodes.get(*name).is_some_and(|node| rule.selects(node));
-            return old.iter().filter(selected).take(replicas).cloned().collect();
-        }
-        let staying = old.iter().filter(|name| rule.qualified.contains(*name));
+        let stays = |name: &&Word| {
+            rule.qualified.contains(*name)
+                || hold_still && self.nodes.get(*name).is_some_and(|node| rule.selects(node))
+        };
+        let staying = old.iter().filter(stays);
         let in_turn = staying.chain(rule.qualified.iter().filter(|name| !old.contains(*name)));
         let fits = |node: &&Sketch| {
             let blocked = rule.template.keys().find(|mark| self.is_blocked(node, mark));
