@@ -74,9 +74,20 @@ fn unescape(word: &str) -> String {
 #[derive(Debug, Default)]
 pub struct Gauge {
     stuck: HashMap<String, Weak<Sizes>>,
+    /// Kept between calls, since to start a thread costs more than to measure a usual host.
+    idle: Option<Helper>,
 }
 
 type Sizes = Mutex<Vec<Option<Statvfs>>>;
+type Probe = fn(&str) -> Option<Statvfs>;
+
+/// A thread that measures. It ends once this is dropped and it is not stuck.
+#[derive(Debug)]
+struct Helper {
+    requests: mpsc::Sender<Vec<Option<String>>>,
+    finished: mpsc::Receiver<()>,
+    sizes: Arc<Sizes>,
+}
 
 impl Gauge {
     /// The size at each of `points`, or `None` where it fails or hangs.
@@ -84,51 +95,54 @@ impl Gauge {
         self.measure_with(points, |point| statvfs(point).ok())
     }
 
-    fn measure_with(
-        &mut self,
-        points: &[&str],
-        probe: fn(&str) -> Option<Statvfs>,
-    ) -> Vec<Option<Statvfs>> {
+    fn measure_with(&mut self, points: &[&str], probe: Probe) -> Vec<Option<Statvfs>> {
         self.stuck.retain(|_, thread| thread.strong_count() > 0);
         let mut sizes = Vec::new();
         while sizes.len() < points.len() {
             let askable =
                 |point: &&str| (!self.stuck.contains_key(*point)).then(|| point.to_string());
-            let (found, thread) =
-                measure_until_stuck(points[sizes.len()..].iter().map(askable).collect(), probe);
-            sizes.extend(found);
+            let helper = self.idle.take().unwrap_or_else(|| Helper::start(probe));
+            let finished = helper.ask(points[sizes.len()..].iter().map(askable).collect());
+            sizes.append(&mut lock(&helper.sizes));
             if let Some(point) = points.get(sizes.len()) {
-                self.stuck.insert(point.to_string(), thread);
+                self.stuck.insert(point.to_string(), Arc::downgrade(&helper.sizes));
                 sizes.push(None);
             }
+            self.idle = finished.then_some(helper);
         }
         sizes
     }
 }
 
-/// The sizes before the first point that hangs, and a handle that lives as long as the thread.
-fn measure_until_stuck(
-    points: Vec<Option<String>>,
-    probe: fn(&str) -> Option<Statvfs>,
-) -> (Vec<Option<Statvfs>>, Weak<Sizes>) {
-    let sizes = Arc::new(Sizes::default());
-    let (theirs, (finish, finished)) = (sizes.clone(), mpsc::channel::<()>());
-    // If no thread can be had, `finish` is dropped with the closure, and the wait ends.
-    let _ = std::thread::Builder::new().spawn(move || {
-        let _finish = finish;
-        for point in points {
-            let size = point.and_then(|point| probe(&point));
-            lock(&theirs).push(size);
-            if Arc::strong_count(&theirs) == 1 {
-                return;
+impl Helper {
+    fn start(probe: Probe) -> Self {
+        let ((requests, asked), (finish, finished)) =
+            (mpsc::channel::<Vec<Option<String>>>(), mpsc::channel());
+        let sizes = Arc::new(Sizes::default());
+        let theirs = sizes.clone();
+        // If no thread can be had, `finish` is dropped with the closure, and the wait ends.
+        let _ = std::thread::Builder::new().spawn(move || {
+            for points in asked {
+                for point in points.into_iter().take_while(|_| Arc::strong_count(&theirs) > 1) {
+                    let size = point.and_then(|point| probe(&point));
+                    lock(&theirs).push(size);
+                }
+                let _ = finish.send(());
+            }
+        });
+        Self { requests, finished, sizes }
+    }
+
+    /// Waits for as long as it makes progress. Returns whether it has finished.
+    fn ask(&self, points: Vec<Option<String>>) -> bool {
+        let (_, mut progress) = (self.requests.send(points), 0);
+        while self.finished.recv_timeout(PATIENCE).is_err() {
+            if std::mem::replace(&mut progress, lock(&self.sizes).len()) == progress {
+                return false;
             }
         }
-    });
-    let mut progress = 0;
-    while finished.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout)
-        && std::mem::replace(&mut progress, lock(&sizes).len()) != progress
-    {}
-    (lock(&sizes).clone(), Arc::downgrade(&sizes))
+        true
+    }
 }
 
 #[cfg(test)]
