@@ -60,7 +60,8 @@ fn journal(report: &mut Report, cluster: &Cluster) {
     let now = jiff::Timestamp::now().as_microsecond();
     let entry = |n: i64| {
         format!(
-            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={n}\n_BOOT_ID={:032}\n_SYSTEMD_UNIT=db.service\nMESSAGE=checkpoint {n} is complete\n\n",
+            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={n}\n_BOOT_ID={:032}\\
+             n_SYSTEMD_UNIT=db.service\nMESSAGE=checkpoint {n} is complete\n\n",
             now - 200_000 + n,
             1
         )
@@ -70,7 +71,8 @@ fn journal(report: &mut Report, cluster: &Cluster) {
     let mut import = Command::new("/lib/systemd/systemd-journal-remote");
     try_run(import.arg("-o").arg(agent.file("system.journal")).arg(agent.file("export"))).ok();
     agent.disguise(&format!(
-        "fake /etc/machine-id {machine}; mount -t tmpfs tmpfs /run; mkdir -p /run/log/journal/{machine}; cp {} /run/log/journal/{machine}",
+        "fake /etc/machine-id {machine}; mount -t tmpfs tmpfs /run; mkdir -p \
+         /run/log/journal/{machine}; cp {} /run/log/journal/{machine}",
         agent.file("system.journal").display()
     ));
     let port = agent.start().wait_until_current().port();

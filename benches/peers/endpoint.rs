@@ -129,7 +129,8 @@ pub fn run(report: &mut Report) {
     .unwrap();
     let mounts = cluster.file("mounts").display().to_string();
     crate::support::run(&format!(
-        "for n in $(seq 500); do echo link add a$n group 7 type veth peer name b$n; done | ip -batch -
+        "for n in $(seq 500); do echo link add a$n group 7 type veth peer name b$n; done | ip \
+         -batch -
          for n in $(seq 1000); do mkdir -p {mounts}/$n; mount -t tmpfs tmpfs {mounts}/$n; done"
     ));
     scrape(

@@ -1,5 +1,5 @@
-//! hostlet beside the real kubelet, node_exporter and kube-apiserver. Run by `tests/bin/suite peers`.
-//! `docs/performance.md` has the method and the current figures.
+//! hostlet beside the real kubelet, node_exporter and kube-apiserver. Run by `tests/bin/suite
+//! peers`. `docs/performance.md` has the method and the current figures.
 
 #![allow(clippy::unwrap_used)]
 

@@ -114,7 +114,11 @@ async fn idle_agent(client: Client, name: String, renewals: Arc<Mutex<Vec<f64>>>
             pause(60).await;
             client.get::<Partial>(&path).await.unwrap();
             if minute % 5 == 0 {
-                let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now()});
+                let ready = json!({
+                    "type": "Ready",
+                    "status": "True",
+                    "lastHeartbeatTime": jiff::Timestamp::now(),
+                });
                 client
                     .write::<Partial>(
                         Method::PATCH,

@@ -76,9 +76,10 @@ impl Report {
             let (y, colour) =
                 (40 + 24 * index, if ratio >= target { "#2a7f62" } else { "#c0392b" });
             format!(
-                "<g transform='translate(0 {y})'><text x='322' y='13' text-anchor='end'>{}</text>\
-                 <rect x='330' width='{:.0}' height='17' fill='{colour}'/><path d='M{:.0} -2v21' stroke='#000'/>\
-                 <text x='{:.0}' y='13'>{ratio:.1}</text></g>\n",
+                "<g transform='translate(0 {y})'><text x='322' y='13' \
+                 text-anchor='end'>{}</text><rect x='330' width='{:.0}' height='17' \
+                 fill='{colour}'/><path d='M{:.0} -2v21' stroke='#000'/><text x='{:.0}' \
+                 y='13'>{ratio:.1}</text></g>\n",
                 what.replace('`', ""),
                 x(*ratio) - 330.0,
                 x(*target),
@@ -86,9 +87,10 @@ impl Report {
             )
         };
         format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' width='780' height='{}' font-family='sans-serif' font-size='13'>\n\
-             <rect width='100%' height='100%' fill='#fff'/>\n\
-             <text x='330' y='22'>Times better than the peer (log scale; the line is the target)</text>\n{}</svg>\n",
+            "<svg xmlns='http://www.w3.org/2000/svg' width='780' height='{}' \
+             font-family='sans-serif' font-size='13'>\n<rect width='100%' height='100%' \
+             fill='#fff'/>\n<text x='330' y='22'>Times better than the peer (log scale; the line \
+             is the target)</text>\n{}</svg>\n",
             52 + 24 * self.ratios.len(),
             self.ratios.iter().enumerate().map(bar).collect::<String>(),
         )

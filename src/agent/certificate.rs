@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::{READ_LIMIT, errand::Errand};
 use crate::{
-    cluster::kubeconfig::Sources,
+    cluster::Sources,
     config::ServingCertificate,
     identity::{
         signing::{self, Purpose},

@@ -1,14 +1,10 @@
 //! Follows the kubeconfig and the files that it names.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use super::READ_LIMIT;
 use crate::{
-    cluster::{
-        Client, Credential,
-        kubeconfig::{self, Sources},
-        paths,
-    },
+    cluster::{Client, Credential, Sources, kubeconfig, paths},
     config::{ServingCertificate, Settings, TokenSource},
     identity::store,
     model::{names::NodeName, problem::Problem},
@@ -71,7 +67,7 @@ pub fn left() -> Problem {
 
 impl CredentialFiles {
     /// Every file and folder that holds one of the agent's keys or tokens.
-    pub fn secrets(&self, settings: &Settings, state: &StateDir) -> std::sync::Arc<[PathBuf]> {
+    pub fn secrets(&self, settings: &Settings, state: &StateDir) -> Arc<[PathBuf]> {
         let mut secrets = vec![state.path().to_owned(), path(settings, state)];
         secrets.extend(self.sources.secrets.iter().cloned());
         if let Some(TokenSource::File(file)) = settings.join.as_ref().map(|join| &join.token) {
@@ -92,7 +88,7 @@ impl CredentialFiles {
 
     pub async fn poll(
         &mut self,
-        settings: &std::sync::Arc<Settings>,
+        settings: &Arc<Settings>,
         state: &StateDir,
         name: &NodeName,
         current: Option<&Client>,

@@ -32,7 +32,8 @@ fn need(
     match held {
         Some(None) => None,
         Some(Some(certificate)) if now <= certificate.not_after => {
-            // One that is only in memory, as after the folder was wiped, would not outlive a restart.
+            // One that is only in memory, as after the folder was wiped, would not outlive a
+            // restart.
             let due = certificate.common_name == name.user()
                 && (certificate.renewal_time() <= now || !is_stored);
             due.then(|| Need::Rotate(certificate.clone()))

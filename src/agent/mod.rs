@@ -26,20 +26,19 @@ use self::{
     credential::{CredentialFiles, Update},
     enrolment::Need,
     errand::Errand,
+    insight::Insight,
     memory::Memory,
     report::About,
     session::Session,
     survey::Survey,
 };
-use crate::service::{
-    blocking::READ_LIMIT,
-    configuration::{Configuration, TOPIC as CONFIGURATION},
-};
 use crate::{
     cluster::Credential,
+    config::Settings,
     model::{VERSION, names::NodeName, problem::Problem},
     service::{
-        blocking::Worker,
+        blocking::{READ_LIMIT, Worker},
+        configuration::{Configuration, TOPIC as CONFIGURATION},
         signals,
         state::StateDir,
         systemd,
@@ -47,11 +46,8 @@ use crate::{
         timing::jittered,
         vitals::{Monitor, Vitals},
     },
+    sync::events::Recorder,
 };
-
-use self::insight::Insight;
-use crate::config::Settings;
-use crate::sync::events::Recorder;
 
 /// How often the credential's files are looked at, while all is well and while it is not.
 const CREDENTIAL_POLL: Duration = Duration::from_secs(20);

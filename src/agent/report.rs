@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::survey::Survey;
 use crate::{
     cluster::Credential,
-    model::{VERSION, declared::Mode, lease, names::NodeName, problem::Problem},
+    model::{VERSION, declared::Mode, lease, names::NodeName, node::Condition, problem::Problem},
     service::{systemd, vitals::Monitor},
 };
 
@@ -35,7 +35,7 @@ pub struct Report {
     pub heartbeat_age_seconds: Option<u64>,
     pub problems: Vec<Problem>,
     /// A failing check is the host's trouble, not the agent's, and leaves it current.
-    pub checks: Vec<crate::model::node::Condition>,
+    pub checks: Vec<Condition>,
 }
 
 impl About {

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::{READ_LIMIT, certificate::Certificates, survey::Survey};
 use crate::{
-    cluster::kubeconfig::Sources,
+    cluster::Sources,
     config::{EndpointSettings, Listen, Settings},
     endpoint::{self, Endpoint, View},
     https,
@@ -119,7 +119,8 @@ impl Serving {
         Ok(())
     }
 
-    /// A node may not read the cluster's client CA, so the default is the one that signs the server.
+    /// A node may not read the cluster's client CA, so the default is the one that signs the
+    /// server.
     async fn client_roots(
         &mut self,
         context: &Context,

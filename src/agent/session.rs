@@ -14,7 +14,7 @@ use crate::{
     model::names::NodeName,
     plan::desired::Advertised,
     service::{state::StateDir, task::Task, vitals::Monitor},
-    sync::{Context, Goal, Reconciler, events::Recorder},
+    sync::{Context, Goal, Reconciler, events::Recorder, new_holder},
 };
 
 pub struct Session {
@@ -43,7 +43,7 @@ impl Session {
         events: Recorder,
     ) -> Self {
         let client = Client::new(credential);
-        let holder = crate::sync::new_holder();
+        let holder = new_holder();
         let _events = Task::spawn(events.clone().send(client.clone(), name.to_string()));
         let context = Context { name, holder, client: client.clone(), monitor, events };
         let serving = Serving::new(Certificates::new(&context, state, stored));

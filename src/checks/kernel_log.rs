@@ -49,7 +49,8 @@ impl Reader {
                             .into_owned(),
                     ));
                 }
-                // Records were overwritten before we came to them. The next read goes on from there.
+                // Records were overwritten before we came to them. The next read goes on from
+                // there.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(error),

@@ -2,7 +2,8 @@
 
 use super::{Failed, Options, Outcome, options::Setup, print};
 use crate::{
-    cluster::kubeconfig::{self, Sources},
+    agent::insight::discover_once,
+    cluster::{Sources, kubeconfig},
     model::text::some_of,
     plan::refusal::is_restricted_label,
 };
@@ -13,7 +14,7 @@ pub fn run(options: &Options) -> Outcome {
     if let Some(path) = &settings.kubeconfig {
         kubeconfig::load(path, &mut Sources::default()).map_err(Failed::Configuration)?;
     }
-    if let (_, Some(problem)) = crate::agent::insight::discover_once(settings) {
+    if let (_, Some(problem)) = discover_once(settings) {
         return Err(Failed::Configuration(problem));
     }
     let files = match some_of(configuration.files().paths().map(|path| path.display())) {
@@ -21,7 +22,8 @@ pub fn run(options: &Options) -> Outcome {
         files => files,
     };
     print(format!(
-        "{files}: valid. Node {name}; labels {}, annotations {}, taints {}, resources {}, checks {}.\n",
+        "{files}: valid. Node {name}; labels {}, annotations {}, taints {}, resources {}, checks \
+         {}.\n",
         declared.labels.len(),
         declared.annotations.len(),
         declared.taints.len() + declared.registration_taints.len(),

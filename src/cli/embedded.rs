@@ -6,9 +6,7 @@ use super::{Options, Outcome, block_on, options::Setup, registry::listen_on, say
 use crate::{
     agent,
     cluster::{
-        Client,
-        kubeconfig::{self, Sources},
-        paths,
+        Client, Sources, kubeconfig, paths,
         watch::{Seen, Watcher},
     },
     config::{KUBELET_PORT, Listen, Location, Settings},
@@ -28,8 +26,13 @@ use crate::{
 
 const CONFIGURATION: &str = "embedded.toml";
 const AGENT_KUBECONFIG: &str = "agent.kubeconfig";
-const STARTER: &str = "# Read by `hostlet run --embedded`. Save a change, and the Node follows.\n\
-    [node]\nresync = \"2s\"\n\n[labels]\n# \"example.com/rack\" = \"r12\"\n";
+const STARTER: &str = r#"# Read by `hostlet run --embedded`. Save a change, and the Node follows.
+[node]
+resync = "2s"
+
+[labels]
+# "example.com/rack" = "r12"
+"#;
 
 pub fn run(options: &Options) -> Outcome {
     let options = &own_places(options)?;
@@ -113,8 +116,17 @@ fn describe(node: &Node, admin: &Path, file: &Path) -> String {
     let labels: String =
         plain.iter().map(|(key, value)| format!("{key}={value}\n           ")).collect();
     format!(
-        "\nNode {} is Ready\n  Address  {}\n  CPU      {}\n  Memory   {:.1} GiB\n  Labels   {labels}and {} for its hardware\n\n\
-         See it:       kubectl --kubeconfig {} get nodes --show-labels\nAdd a label:  edit {}\nStop:         Ctrl-C\n",
+        "
+Node {} is Ready
+  Address  {}
+  CPU      {}
+  Memory   {:.1} GiB
+  Labels   {labels}and {} for its hardware
+
+See it:       kubectl --kubeconfig {} get nodes --show-labels
+Add a label:  edit {}
+Stop:         Ctrl-C
+",
         node.metadata.name,
         some_of(node.ips()),
         amount("cpu"),

@@ -7,7 +7,7 @@ use clap::{Args, ValueHint};
 use super::{Failed, Options, Outcome, block_on, duration, options::Setup, say, status};
 use crate::{
     agent::{control, credential},
-    cluster::{Client, Credential, Server, kubeconfig::Sources, paths},
+    cluster::{Client, Credential, Server, Sources, paths},
     config::{Invitation, Settings, TokenSource, Trust},
     identity::{self, store},
     model::{meta::Partial, names::NodeName, problem::Problem, token::KeyHash},
@@ -29,7 +29,8 @@ pub struct Arguments {
     #[arg(long, value_name = "HASH", value_delimiter = ',', requires = "server")]
     discovery_token_ca_cert_hash: Vec<KeyHash>,
     /// The cluster's CA itself, in PEM, instead of its hash
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "server", conflicts_with = "discovery_token_ca_cert_hash")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "server")]
+    #[arg(conflicts_with = "discovery_token_ca_cert_hash")]
     ca_file: Option<PathBuf>,
     /// How long to wait for the certificate
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "5m")]

@@ -5,7 +5,7 @@ use std::io;
 use super::{Options, Outcome, block_on, options::Setup, say};
 use crate::{
     agent::{control, credential},
-    cluster::{Client, Failure, kubeconfig::Sources},
+    cluster::{Client, Failure, Sources},
     host,
     identity::store,
     model::{declared::Mode, facts::System, problem::Problem},

@@ -25,7 +25,11 @@ use std::{
 use clap::{Parser, Subcommand};
 
 use self::options::Options;
-use crate::{config::ConfigError, model::problem::Problem, service::logging};
+use crate::{
+    config::ConfigError,
+    model::problem::Problem,
+    service::{logging, systemd},
+};
 
 /// `EX_CONFIG` of sysexits.h. systemd does not restart on it.
 const BAD_CONFIGURATION: u8 = 78;
@@ -132,7 +136,7 @@ pub fn main() -> ExitCode {
     } else {
         let _ = writeln!(io::stderr(), "error: {}.\n{}", problem.cause, problem.remedy);
     }
-    crate::service::systemd::status(&problem.to_string());
+    systemd::status(&problem.to_string());
     ExitCode::from(code)
 }
 

@@ -9,22 +9,18 @@ use clap::{ArgGroup, Subcommand, ValueEnum, ValueHint};
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
-use super::{Options, Outcome, block_on, duration, print, say};
+use super::{Options, Outcome, block_on, controller::allow_many_connections, duration, print, say};
 use crate::{
-    cluster::kubeconfig,
+    cluster::{Client, Credential, kubeconfig},
     config::Listen,
+    controller::Controller,
     https,
     model::{VERSION, names::NodeName, problem::Problem, text::some_of},
-    pki::{authority::Grant, discovery},
+    pki::{authority::Grant, discovery, issue::YEAR},
     registry::{self, Running, database::Database, own, policy},
-    service::{logging, state::StateDir, systemd, vitals::Monitor},
-};
-
-use crate::{
-    cluster::{Client, Credential},
-    controller::Controller,
-    pki::issue::YEAR,
-    service::configuration::Configuration,
+    service::{
+        configuration::Configuration, logging, signals, state::StateDir, systemd, vitals::Monitor,
+    },
 };
 
 const PACKAGED_STATE: &str = "/var/lib/hostlet-registry";
@@ -145,9 +141,10 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcom
     let configuration = options.configuration()?;
     let settings = configuration.settings.registry.clone();
     logging::start(&[]);
-    super::controller::allow_many_connections();
+    allow_many_connections();
     block_on(async {
-        let (monitor, _caught) = (Monitor::default(), crate::service::signals::hangups()?);
+        // A reload that comes while it starts must not end it.
+        let (monitor, _caught) = (Monitor::default(), signals::hangups()?);
         let listen = listen.unwrap_or(settings.listen);
         let registry = Running::start(folder, || listen_on(listen), settings.names, &monitor)?;
         let serving = format!(
@@ -187,10 +184,8 @@ pub fn control(
     )?);
     // The folder's lock keeps this name to one process, so a restart need not wait out a term.
     let controller = Controller { client, monitor: monitor.clone(), holder: "the registry".into() };
-    let (settings, hangups) = (
-        tokio::sync::watch::Sender::new(configuration.settings.clone()),
-        crate::service::signals::hangups()?,
-    );
+    let (settings, hangups) =
+        (tokio::sync::watch::Sender::new(configuration.settings.clone()), signals::hangups()?);
     Ok(async move {
         tokio::join!(
             controller.run(settings.subscribe()),

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Options, Outcome, options::Setup, print};
 use crate::{
-    agent::{credential, survey::Survey},
-    cluster::kubeconfig::Sources,
+    agent::{credential, insight::discover_once, survey::Survey},
+    cluster::Sources,
     model::{declared::Mode, facts::Facts, node::Node, problem::Problem},
     plan::{conditions, desired::Advertised, entry::Entry, record::Source, write},
 };
@@ -37,7 +37,7 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
     let survey = Survey::once(credential.as_ref().map(|credential| &credential.server), settings);
     let port = settings.endpoint.as_ref().map_or(0, |endpoint| endpoint.listen.port);
     let mut desired = survey.desired(&name, settings, Advertised { port, key: None });
-    crate::agent::insight::discover_once(settings).0.add_to(&mut desired);
+    discover_once(settings).0.add_to(&mut desired);
     desired.add(
         &Source::Hostlet,
         [conditions::running(), conditions::synced(&[])].map(Entry::Condition),

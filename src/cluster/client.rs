@@ -109,8 +109,8 @@ impl Client {
         self.link.send_replace(Link::new(Arc::new(credential)));
     }
 
-    /// Whether `candidate` may displace the credential in use. Half a token or half a CA bundle reads as
-    /// a whole one, so only the server can tell, by a read of `path`.
+    /// Whether `candidate` may displace the credential in use. Half a token or half a CA bundle
+    /// reads as a whole one, so only the server can tell, by a read of `path`.
     pub async fn trial(
         &self,
         candidate: &Credential,

@@ -90,8 +90,8 @@ impl Credential {
                 format!("Cannot {action}: {message}"),
                 match self.node_name().filter(|name| *name != node) {
                     Some(name) => format!(
-                        "This credential is for Node {name}. Set node.name = \"{name}\", \
-                         or get a credential for this name."
+                        "This credential is for Node {name}. Set node.name = \"{name}\", or get a \
+                         credential for this name."
                     ),
                     None => "Use a system:node credential, or grant this one that right.".into(),
                 },
@@ -119,8 +119,9 @@ impl Credential {
         match self.identity.as_ref().map(|identity| &identity.certificate) {
             Some(certificate) if certificate.not_after < now => {
                 let cause = format!("The client certificate expired at {}", certificate.not_after);
-                let remedy = "An expired certificate cannot renew itself. Run `hostlet join` with a new \
-                              token, or replace the credential; hostlet picks it up with no restart.";
+                let remedy = "An expired certificate cannot renew itself. Run `hostlet join` with \
+                              a new token, or replace the credential; hostlet picks it up with no \
+                              restart.";
                 Problem::blocking("CertificateExpired", cause, remedy)
             }
             Some(certificate) if now < certificate.not_before => {

@@ -1,22 +1,15 @@
 //! Reads a kubeconfig that was named explicitly. The ambient one is never consulted.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Credential, Secret, Server};
+use super::{Credential, Secret, Server, Sources};
 use crate::{
-    model::{problem::Problem, text::shell_word},
+    model::problem::Problem,
     pki::{Identity, Issued, Roots},
 };
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -64,48 +57,6 @@ struct User {
     impersonate: Option<IgnoredAny>,
 }
 
-/// The files that a credential was read from, as they were then.
-#[derive(Debug, Clone, Default)]
-pub struct Sources {
-    files: Vec<(PathBuf, Option<Stamp>)>,
-    /// Those that the kubeconfig names for a key or a token.
-    pub secrets: Vec<PathBuf>,
-}
-
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
-}
-
-impl Sources {
-    /// Whether these are the sources of `kubeconfig`, and none has changed.
-    pub fn are_current(&self, kubeconfig: &Path) -> bool {
-        self.files.first().is_some_and(|(first, _)| first == kubeconfig)
-            && self.files.iter().all(|(path, then)| stamp(path) == *then)
-    }
-
-    /// Reads a file that holds a key, certificate or token.
-    pub fn read(&mut self, path: &Path) -> Result<Vec<u8>, Problem> {
-        self.files.push((path.to_owned(), stamp(path)));
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-        read.map(|_| bytes).map_err(|error| unreadable(path, &error))
-    }
-
-    /// Reads a file of certificate authorities.
-    pub fn roots(&mut self, path: &Path) -> Result<Roots, Problem> {
-        Roots::from_pem(&self.read(path)?).map_err(|error| {
-            Problem::blocking(
-                "BadCertificate",
-                format!("{}: {error}", path.display()),
-                "Write it again, whole, in PEM.",
-            )
-        })
-    }
-}
-
 /// Reads the current context of the kubeconfig at `path`, noting each file in `sources`.
 pub fn load(path: &Path, sources: &mut Sources) -> Result<Credential, Problem> {
     let text = sources.read(path)?;
@@ -145,8 +96,8 @@ pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
     let (server, authority) =
         (serde_json::json!(server.to_string()), BASE64_STANDARD.encode(&roots.pem));
     let cluster = format!(
-        "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    \
-         server: {server}\n    certificate-authority-data: {authority}\n"
+        "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    server: \
+         {server}\n    certificate-authority-data: {authority}\n"
     );
     let Some(Issued { certificate, key }) = user else { return cluster };
     let [certificate, key] = [certificate, key].map(|pem| BASE64_STANDARD.encode(pem));
@@ -227,8 +178,8 @@ impl Reader<'_> {
         let pem =
             self.bytes(CA, cluster.certificate_authority_data, cluster.certificate_authority)?;
         let pem = pem.ok_or_else(|| {
-            let remedy = "hostlet always verifies the server. Name the cluster's CA file, \
-                          or the system's bundle for a public CA.";
+            let remedy = "hostlet always verifies the server. Name the cluster's CA file, or the \
+                          system's bundle for a public CA.";
             self.problem(format!("it has no {CA}"), remedy)
         })?;
         Ok((server, Roots::from_pem(&pem).map_err(|error| self.damaged(CA, error))?))
@@ -266,23 +217,10 @@ impl Reader<'_> {
     }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Problem {
-    let remedy = if error.kind() == io::ErrorKind::PermissionDenied {
-        let group = nix::unistd::Group::from_gid(nix::unistd::getegid()).ok().flatten();
-        let group = group.map_or_else(|| nix::unistd::getegid().to_string(), |group| group.name);
-        let file = shell_word(&path.to_string_lossy());
-        format!(
-            "Put it in a folder that hostlet may enter, and run: \
-             sudo chgrp {group} {file} && sudo chmod 640 {file}"
-        )
-    } else {
-        "Put the file there, or correct the path.".to_owned()
-    };
-    Problem::blocking("BadKubeconfig", format!("Cannot read {}: {error}", path.display()), remedy)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::pki::issue;
 

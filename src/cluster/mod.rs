@@ -7,9 +7,11 @@ mod credential;
 pub mod kubeconfig;
 pub mod paths;
 pub mod retry;
+mod sources;
 pub mod watch;
 
 pub use answer::{Failure, classify};
 pub use client::Client;
 pub use connection::{Connection, Server};
 pub use credential::{Credential, Secret};
+pub use sources::Sources;

@@ -7,15 +7,13 @@ use jiff::Timestamp;
 use super::item::{Item, Result, Section};
 use crate::{
     model::{
-        declared::{Declared, Labels},
+        declared::{Declared, Labels, MAX_LABELS},
         names::{LabelValue, NodeName, QualifiedName},
         quantity::Quantity,
         taint::{EFFECTS, Taint},
     },
     plan::{desired::Desired, write},
 };
-
-use crate::model::declared::MAX_LABELS;
 const MAX_ANNOTATIONS: usize = 2000;
 const MAX_TAINTS: usize = 256;
 const MAX_RESOURCES: usize = 256;
@@ -113,8 +111,8 @@ fn check_size(table: &Item, declared: &Declared) -> Result<()> {
     let bytes = entries.sum::<usize>() + RESERVED_ANNOTATION_BYTES;
     if bytes > MAX_ANNOTATION_BYTES {
         let cause = format!(
-            "the annotations and hostlet's record of its keys need {bytes} bytes, \
-             and a Node holds {MAX_ANNOTATION_BYTES}"
+            "the annotations and hostlet's record of its keys need {bytes} bytes, and a Node \
+             holds {MAX_ANNOTATION_BYTES}"
         );
         return Err(table.error(cause, "Shorten or remove annotations, or use fewer labels."));
     }

@@ -101,6 +101,8 @@ impl Source<'_> {
             "Use straight quotes (\"), not typographic ones.".to_owned()
         } else if line.contains('\u{a0}') {
             "Replace the no-break spaces on this line with ordinary ones.".to_owned()
+        } else if line.contains('\r') {
+            "Save it with LF or CRLF line ends.".to_owned()
         } else if message.contains("duplicate") {
             "Set each key, and open each [table], only once in a file.".to_owned()
         } else if !key.starts_with(['"', '\'']) && (key.contains('/') || message.contains("extend"))

@@ -7,20 +7,18 @@ use std::{
 };
 
 use super::{
+    checks, controller,
+    controller::ControllerSettings,
     declared,
     item::{Item, Result, Section},
     join::{self, Invitation},
 };
 use crate::model::{
+    check::{Check, LabelCommand},
     declared::{AddressRule, Declared, Mode},
+    facts::HARDWARE_SOURCES,
     names::NodeName,
     unit::Unit,
-};
-
-use super::checks;
-use crate::model::{
-    check::{Check, LabelCommand},
-    facts::HARDWARE_SOURCES,
 };
 
 const FEATURE_FOLDERS: [&str; 2] =
@@ -46,7 +44,7 @@ pub struct Settings {
     pub label_commands: Vec<LabelCommand>,
     pub kernel: KernelSettings,
     pub checks: Vec<Check>,
-    pub controller: super::controller::ControllerSettings,
+    pub controller: ControllerSettings,
     pub registry: RegistrySettings,
 }
 
@@ -146,7 +144,7 @@ impl Settings {
                 log: kernel.or("log", "/dev/kmsg".into(), Item::path)?,
             },
             checks: checks::checks(&mut root)?,
-            controller: super::controller::read(&mut root)?,
+            controller: controller::read(&mut root)?,
             join: join::read(&root.section("join")?, kubeconfig.is_some())?,
             registry: registry(&root.section("registry")?)?,
             log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
@@ -231,7 +229,9 @@ fn serving_certificate(section: &Section) -> Result<ServingCertificate> {
 
 fn hardware_sources(item: &Item) -> Result<Vec<&'static str>> {
     item.read(&format!("all, or one of {}", HARDWARE_SOURCES.join(", ")), |text| {
-        let named = HARDWARE_SOURCES.into_iter().filter(|name| text == "all" || text == *name);
+        let named = HARDWARE_SOURCES
+            .into_iter()
+            .filter(|name| ["all", name].iter().any(|word| text.eq_ignore_ascii_case(word)));
         Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty())
     })
 }

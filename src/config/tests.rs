@@ -44,8 +44,8 @@ fn the_sample_and_the_manual_cover_every_key() {
 
 #[test]
 fn unquoted_labels_are_what_they_look_like() {
-    let text = "[labels]\nrack = 12\nssd = true\napp.tier = \"db\"\nversion = 1.10\n\
-                hex = 0x1F\nsince = 2024-01-31\nbig = 1e3";
+    let text = "[labels]\nrack = 12\nssd = true\napp.tier = \"db\"\nversion = 1.10\nhex = \
+                0x1F\nsince = 2024-01-31\nbig = 1e3";
     let expected = "app.tier=db big=1e3 hex=0x1F rack=12 since=2024-01-31 ssd=true version=1.10";
     assert_eq!(labels(&[text]), expected);
 }
@@ -62,8 +62,8 @@ fn a_windows_file_reads_as_a_clean_one() {
 fn later_files_merge_tables_append_taints_and_replace_lists() {
     let file = |n: u8| {
         format!(
-            "node.addresses = [\"eth{n}\"]\n[labels]\nboth = {n}\nonly.{n} = 1\n\
-             [[taints]]\nkey = \"t{n}\"\neffect = \"NoSchedule\""
+            "node.addresses = [\"eth{n}\"]\n[labels]\nboth = {n}\nonly.{n} = 1\n[[taints]]\nkey = \
+             \"t{n}\"\neffect = \"NoSchedule\""
         )
     };
     let (first, second) = (file(1), file(2));

@@ -7,11 +7,7 @@ use tracing::info;
 
 use super::Controller;
 use crate::{
-    cluster::{
-        Credential,
-        kubeconfig::{self, Sources},
-        paths,
-    },
+    cluster::{Credential, Sources, kubeconfig, paths},
     config::Settings,
     model::problem::Problem,
     service::{

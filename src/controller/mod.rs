@@ -50,7 +50,9 @@ impl Controller {
     fn report(&self, action: &str, failure: &Failure) {
         let mut problem = self.client.explain("", action, failure);
         if problem.reason == "Forbidden" {
-            problem.remedy = "Use the user hostlet-controller, with the rights that `hostlet manifests --help` describes.".into();
+            problem.remedy = "Use the user hostlet-controller, with the rights that `hostlet \
+                              manifests --help` describes."
+                .into();
         }
         self.monitor.board.raise(action, problem);
     }

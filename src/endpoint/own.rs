@@ -1,5 +1,7 @@
 //! What the endpoint says about the agent itself: its metrics and `/configz`.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -49,8 +51,7 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
     for (name, condition) in &vitals.checks {
         family.with(&[("condition", name)], u8::from(condition.holds().is_none()));
     }
-    let reasons: std::collections::BTreeSet<_> =
-        monitor.board.problems().into_iter().map(|p| p.reason).collect();
+    let reasons: BTreeSet<_> = monitor.board.problems().into_iter().map(|p| p.reason).collect();
     let mut family = out.family("hostlet_problem", "A problem that `hostlet status` shows.");
     for reason in &reasons {
         family.with(&[("reason", reason)], 1);
@@ -58,7 +59,8 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
     out.into_text()
 }
 
-/// Only the fields named here are shown. Tokens, commands and URLs, which may hold secrets, are not.
+/// Only the fields named here are shown. Tokens, commands and URLs, which may hold secrets, are
+/// not.
 pub fn configz(settings: &Settings, port: u16) -> Value {
     let requested =
         settings.endpoint.as_ref().is_some_and(|e| e.certificate == ServingCertificate::Requested);

@@ -87,7 +87,11 @@ impl Reader {
                 "pageFaults": usage.page_faults,
                 "majorPageFaults": usage.major_page_faults,
             },
-            "swap": {"time": time, "swapAvailableBytes": usage.swap.available, "swapUsageBytes": usage.swap.used()},
+            "swap": {
+                "time": time,
+                "swapAvailableBytes": usage.swap.available,
+                "swapUsageBytes": usage.swap.used(),
+            },
         });
         for resource in ["cpu", "memory"] {
             if let Some(stalls) = Stalls::read(&self.tree, resource) {
@@ -105,7 +109,15 @@ impl Reader {
             node["rlimit"] = json!({"time": time, "maxpid": pids.total, "curproc": pids.used()});
         }
         if let Ok(interfaces) = metrics::interfaces(&self.tree) {
-            let traffic = |(name, n): &(String, [u64; 16])| json!({"name": name, "rxBytes": n[0], "rxErrors": n[2], "txBytes": n[8], "txErrors": n[10]});
+            let traffic = |(name, n): &(String, [u64; 16])| {
+                json!({
+                    "name": name,
+                    "rxBytes": n[0],
+                    "rxErrors": n[2],
+                    "txBytes": n[8],
+                    "txErrors": n[10],
+                })
+            };
             let interfaces = interfaces.iter().filter(|(name, _)| name != "lo");
             // A kubelet repeats eth0, and no other, at the top.
             let mut network = interfaces

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use jiff::Timestamp;
 use tokio::process::Command;
 
+use super::facts;
 use crate::model::unit::Unit;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -40,10 +41,7 @@ impl Query {
             self.tail.map(|lines| format!("--lines={lines}")),
             // To follow means this boot, which journalctl would look up in the sandbox's /proc.
             self.boot.or((self.follow && self.since.is_none()).then_some(0)).map(|boot| {
-                format!(
-                    "--boot={}{boot:+}",
-                    super::facts::boot_id().unwrap_or_default().replace('-', "")
-                )
+                format!("--boot={}{boot:+}", facts::boot_id().unwrap_or_default().replace('-', ""))
             }),
             self.pattern.as_ref().map(|pattern| format!("--grep={pattern}")),
             self.priority.map(|priority| format!("--priority={priority}")),

@@ -2,21 +2,20 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     io,
+    io::{Read, Seek},
     sync::{Arc, Mutex, Weak, mpsc},
     time::Duration,
 };
 
 use nix::sys::statvfs::{Statvfs, statvfs};
 
-use super::tree::{Tree, rows};
-use crate::service::task::lock;
-
-use super::peephole::Sight;
-use std::{
-    fs::File,
-    io::{Read, Seek},
+use super::{
+    peephole::Sight,
+    tree::{Tree, rows},
 };
+use crate::service::task::lock;
 
 /// A mount that takes longer than this to answer is left out until it has answered.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -151,8 +150,9 @@ mod tests {
 
     use super::*;
 
-    const TABLE: &str = "22 1 8:1 / /my\\040data\\134040 ro,relatime shared:1 - ext4 /dev/sda1 rw\n\
-        23 1 8:2 / /broken rw - xfs /dev/sda2 ro,noquota\n24 1 0:5 / /x rw - tmpfs  rw\njunk";
+    const TABLE: &str = "22 1 8:1 / /my\\040data\\134040 ro,relatime shared:1 - ext4 /dev/sda1 \
+                         rw\n23 1 8:2 / /broken rw - xfs /dev/sda2 ro,noquota\n24 1 0:5 / /x rw - \
+                         tmpfs  rw\njunk";
 
     #[test]
     fn read_only_is_as_the_host_sees_it() {

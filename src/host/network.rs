@@ -80,22 +80,21 @@ mod tests {
 
     #[test]
     fn default_routes_are_ordered_by_family_and_metric() {
-        let v4 = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\n\
-                  wlan0 00000000 0100000A 0003 0 0 600 00000000 0 0 0\n\
-                  eth0 00000000 0100000A 0003 0 0 100 00000000 0 0 0\n\
-                  tun0 00000000 0100000A 0003 0 0 0 00000080 0 0 0\n";
+        let v4 = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\nwlan0 \
+                  00000000 0100000A 0003 0 0 600 00000000 0 0 0\neth0 00000000 0100000A 0003 0 0 \
+                  100 00000000 0 0 0\ntun0 00000000 0100000A 0003 0 0 0 00000080 0 0 0\n";
         let zero = "0".repeat(32);
         let v6 = format!(
-            "{zero} 00 {zero} 00 {zero} 00000400 00000001 00000000 00000003 six0\n\
-             {zero} 00 {zero} 00 {zero} ffffffff 00000001 00000000 00200200 lo\n"
+            "{zero} 00 {zero} 00 {zero} 00000400 00000001 00000000 00000003 six0\n{zero} 00 \
+             {zero} 00 {zero} ffffffff 00000001 00000000 00200200 lo\n"
         );
         assert_eq!(default_interfaces(v4, &v6), ["eth0", "wlan0", "six0"]);
     }
 
     #[test]
     fn temporary_addresses_are_unstable() {
-        let table = "fd000000000000000000000000000001 02 40 00 01 eth0\n\
-                     fd000000000000000000000000000002 02 40 00 80 eth0\n";
+        let table = "fd000000000000000000000000000001 02 40 00 01 \
+                     eth0\nfd000000000000000000000000000002 02 40 00 80 eth0\n";
         assert_eq!(unstable_ipv6(table), ["fd00::1".parse().unwrap()].into());
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
 };
 
 use socket2::{Domain, Socket, Type};
@@ -33,9 +34,7 @@ fn bind_address(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;
     // Accepted sockets inherit this, so a caller that vanishes does not hold a stream for ever.
-    socket.set_tcp_keepalive(
-        &socket2::TcpKeepalive::new().with_time(std::time::Duration::from_secs(60)),
-    )?;
+    socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())

@@ -53,11 +53,17 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
     }
     let roots = kubeconfig::authority(&text).unwrap_or_default();
     let pinned = roots.pinned(pins).ok_or_else(|| {
-        let cause = format!("The CA of {server} has the hash {}, not {}", some_of(roots.key_hashes()), some_of(pins));
-        let remedy = "Copy the hash again from the cluster itself. If it was right, this server is not that cluster.";
+        let cause = format!(
+            "The CA of {server} has the hash {}, not {}",
+            some_of(roots.key_hashes()),
+            some_of(pins)
+        );
+        let remedy = "Copy the hash again from the cluster itself. If it was right, this server \
+                      is not that cluster.";
         Problem::blocking("WrongHash", cause, remedy)
     })?;
-    // Whoever knows the token could have added a CA to the bundle, so a pinned one must vouch for it.
+    // Whoever knows the token could have added a CA to the bundle, so a pinned one must vouch for
+    // it.
     let verified = Client::new(Credential::new(server.clone(), pinned, None, None)?);
     if fetch(&verified).await?.get("kubeconfig") != Some(&text) {
         return Err(Problem::passing(

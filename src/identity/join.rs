@@ -6,7 +6,7 @@ use super::{
     store,
 };
 use crate::{
-    cluster::{Client, Credential, Failure, Secret, Server, kubeconfig::Sources, paths},
+    cluster::{Client, Credential, Failure, Secret, Server, Sources, paths},
     config::{Invitation, TokenSource, Trust},
     host,
     model::{

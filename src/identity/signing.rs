@@ -75,7 +75,11 @@ pub async fn obtain(
     };
     let name = name_prefix(node)
         + &hex::encode(&key_hash(&[key.public(), names.join(" ").into()].concat()).0[..8]);
-    let spec = json!({"request": BASE64_STANDARD.encode(key.request(node, names)?), "signerName": signer, "usages": usages});
+    let spec = json!({
+        "request": BASE64_STANDARD.encode(key.request(node, names)?),
+        "signerName": signer,
+        "usages": usages,
+    });
     let failed = |failure| client.explain(node.as_str(), "request a certificate", &failure);
     let object = json!({"metadata": {"name": name}, "spec": spec});
     let request = match client

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::signing::Purpose;
 use crate::{
-    cluster::{Credential, kubeconfig},
+    cluster::{Credential, Sources, kubeconfig},
     model::problem::Problem,
     pki::Issued,
     service::state::StateDir,
@@ -20,7 +20,7 @@ pub fn path(state: &StateDir) -> PathBuf {
 }
 
 pub fn load(state: &StateDir) -> Result<Credential, Problem> {
-    kubeconfig::load(&path(state), &mut kubeconfig::Sources::default())
+    kubeconfig::load(&path(state), &mut Sources::default())
 }
 
 /// Stores a client certificate for the server that `cluster` names.

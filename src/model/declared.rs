@@ -6,7 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    names::{LabelValue, QualifiedName},
+    check::{Schedule, Target},
+    names::{LabelValue, NodeName, QualifiedName},
     quantity::Quantity,
     taint::Taint,
 };
@@ -40,10 +41,10 @@ pub struct Declared {
 /// A machine that cannot run the agent, and that the controller registers.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AgentlessHost {
-    pub name: super::names::NodeName,
+    pub name: NodeName,
     pub address: IpAddr,
-    pub probe: super::check::Target,
-    pub schedule: super::check::Schedule,
+    pub probe: Target,
+    pub schedule: Schedule,
     pub declared: Declared,
 }
 

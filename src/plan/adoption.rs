@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    agentless::is_agentless,
     conditions::{READY, RUNNING},
     desired::{HOST_LABEL, VERSION_MARK},
 };
@@ -66,12 +67,13 @@ impl Claim {
         }
         let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
         let mine = unclaimed
-            || super::agentless::is_agentless(node)
+            || is_agentless(node)
             || holder == Some(me.holder)
             || match self.standing {
                 Standing::Starting => is_predecessor(me, node),
                 // Nobody can have seen a renewing holder fall silent, so this one took us for its
-                // own earlier self. It yields when it sees us return, as we do to whom we displaced.
+                // own earlier self. It yields when it sees us return, as we do to whom we
+                // displaced.
                 Standing::Holding => {
                     holder.is_none() || (renewing && holder != self.displaced.as_deref())
                 }
@@ -182,7 +184,7 @@ pub fn is_this_hosts(node: &Node, system: &System) -> bool {
 
 /// Whether a host is using the name. The controller only keeps it for one that has no agent yet.
 pub fn is_live(node: &Node) -> bool {
-    node.holds(READY) == Some(true) && !super::agentless::is_agentless(node)
+    node.holds(READY) == Some(true) && !is_agentless(node)
 }
 
 /// A token gets a certificate for any name, so it is for the host to leave a live Node's alone.
@@ -216,8 +218,8 @@ fn taken(node: &Node) -> Problem {
         one_line(&info.machine_id, 64),
         one_line(&info.boot_id, 64),
     );
-    let remedy = "Give one of the two hosts its own node.name. This one writes nothing, \
-                  and takes over only if the other is silent for 40 s.";
+    let remedy = "Give one of the two hosts its own node.name. This one writes nothing, and takes \
+                  over only if the other is silent for 40 s.";
     Problem::blocking("NameTaken", cause, remedy)
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::model::{
+    declared::Labels,
     meta::whole_seconds,
     node::{Address, Condition, Node, NodeInfo},
     quantity::Quantity,
@@ -120,7 +121,7 @@ impl Entry {
         Self::Label(key.to_string(), value.to_string())
     }
 
-    pub fn labels(labels: &crate::model::declared::Labels) -> impl Iterator<Item = Self> {
+    pub fn labels(labels: &Labels) -> impl Iterator<Item = Self> {
         labels.iter().map(|(key, value)| Self::label(key, value))
     }
 

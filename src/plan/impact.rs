@@ -98,9 +98,11 @@ pub fn pod_ranges(nodes: &[Node], range: Option<IpNet>) -> Option<Problem> {
     Some(Problem::blocking(
         "PodRanges",
         format!(
-            "Each Node takes a /{size} of pod addresses, and hostlets hold {ours} that they will not use: {supply}"
+            "Each Node takes a /{size} of pod addresses, and hostlets hold {ours} that they will \
+             not use: {supply}"
         ),
-        "Count hostlets in when you size kube-controller-manager's --cluster-cidr: a /16 holds 256 of /24.",
+        "Count hostlets in when you size kube-controller-manager's --cluster-cidr: a /16 holds \
+         256 of /24.",
     ))
 }
 
@@ -119,8 +121,10 @@ pub fn cloud_controller(nodes: &[Node], leases: &[String]) -> Option<Problem> {
     Some(Problem::blocking(
         "CloudController",
         format!(
-            "A cloud controller may delete a hostlet's Node while its host is down: this cluster has {sign}"
+            "A cloud controller may delete a hostlet's Node while its host is down: this cluster \
+             has {sign}"
         ),
-        "hostlet registers again, with all that its file says. Some providers spare a Node that has node.provider_id.",
+        "hostlet registers again, with all that its file says. Some providers spare a Node that \
+         has node.provider_id.",
     ))
 }

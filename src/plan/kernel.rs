@@ -1,6 +1,6 @@
 //! What the kernel's log says about the host, under node-problem-detector's names.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -105,7 +105,7 @@ fn device(message: &str) -> &str {
 #[derive(Debug, PartialEq)]
 pub struct Line<'a> {
     pub sequence: u64,
-    pub since_boot: std::time::Duration,
+    pub since_boot: Duration,
     pub message: &'a str,
 }
 
@@ -115,7 +115,7 @@ impl<'a> Line<'a> {
         let mut numbers = head.split(',').skip(1).map(|number| number.parse().ok());
         Some(Self {
             sequence: numbers.next()??,
-            since_boot: std::time::Duration::from_micros(numbers.next()??),
+            since_boot: Duration::from_micros(numbers.next()??),
             message,
         })
     }
@@ -195,13 +195,15 @@ mod tests {
         for (reason, message) in [
             (
                 "OOMKilling",
-                "Memory cgroup out of memory: Killed process 812 (postgres) total-vm:21kB, anon-rss:4kB",
+                "Memory cgroup out of memory: Killed process 812 (postgres) total-vm:21kB, \
+                 anon-rss:4kB",
             ),
             ("TaskHung", "INFO: task kworker/u8:2:51 blocked for more than 122 seconds."),
             ("KernelOops", "BUG: kernel NULL pointer dereference, address: 0000000000000008"),
             (
                 "KernelOops",
-                "Oops: general protection fault, probably for non-canonical address 0x1: 0000 [#1] SMP",
+                "Oops: general protection fault, probably for non-canonical address 0x1: 0000 \
+                 [#1] SMP",
             ),
             ("IOError", "critical medium error, dev sda, sector 8 op 0x0:(READ) flags 0x0"),
             (

@@ -89,8 +89,10 @@ mod tests {
 
     #[test]
     fn nfds_format_is_read_and_a_bad_line_costs_only_itself() {
-        let text = "\u{feff}# a comment\r\ngpu\r\na.b/c = 1\r\nbad=two words\n# +no-label\nhidden\nkubernetes.io/os=x\n\
-                    # +expiry-time=1969-01-01T00:00:00Z\nold\n# +expiry-time=1971-01-01T00:00:00+01:00\na.b/d=";
+        let text = "\u{feff}# a comment\r\ngpu\r\na.b/c = 1\r\nbad=two words\n# \
+                    +no-label\nhidden\nkubernetes.io/os=x\n# \
+                    +expiry-time=1969-01-01T00:00:00Z\nold\n# \
+                    +expiry-time=1971-01-01T00:00:00+01:00\na.b/d=";
         let listing = read(text, Dialect::FeatureFile, Timestamp::UNIX_EPOCH);
         assert_eq!(labels(&listing), "a.b/c=1 a.b/d= feature.node.kubernetes.io/gpu=true ");
         assert_eq!(listing.faults.iter().map(|fault| fault.0).collect::<Vec<_>>(), [4, 7]);

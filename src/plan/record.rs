@@ -66,9 +66,12 @@ impl Source {
 
     /// Whether `sources` has this one, or one that stands for it.
     pub fn is_among(&self, sources: &BTreeSet<Self>) -> bool {
-        sources.contains(self)
-            || matches!(self, Self::Command(_)) && sources.contains(&Self::ANY_COMMAND)
-            || matches!(self, Self::File(path) if path.parent().is_some_and(|folder| sources.contains(&Self::File(folder.into()))))
+        let wider = match self {
+            Self::File(path) => path.parent().map(|folder| Self::File(folder.into())),
+            Self::Command(_) => Some(Self::ANY_COMMAND),
+            _ => None,
+        };
+        sources.contains(self) || wider.is_some_and(|wider| sources.contains(&wider))
     }
 }
 

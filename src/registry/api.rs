@@ -12,6 +12,7 @@ use super::{
     proxy,
     reads::{self, View},
     request::Request,
+    scale,
     status::{Result, Status, json_reply},
     validate::text,
     watch, writes,
@@ -67,7 +68,13 @@ impl Registry {
         if let Some((version, kind)) = review {
             authorize(&user, &request)?;
             let status = self.review(kind, &user, &request.read(body).await?["spec"])?;
-            let answer = json!({"apiVersion": version, "kind": kind, "metadata": {}, "spec": {}, "status": status});
+            let answer = json!({
+                "apiVersion": version,
+                "kind": kind,
+                "metadata": {},
+                "spec": {},
+                "status": status,
+            });
             return Ok(json_reply(StatusCode::CREATED, &answer));
         }
         self.serve(&user, certificate, &request, body).await
@@ -102,13 +109,13 @@ impl Registry {
                             user,
                             request,
                             kind,
-                            super::scale::patch(&request.read(body).await?),
+                            scale::patch(&request.read(body).await?),
                         )
                         .await?
                         .1
                     }
                 };
-                (StatusCode::OK, super::scale::of(&set).to_string().into())
+                (StatusCode::OK, scale::of(&set).to_string().into())
             }
             ("get", _) => return reads::get(&self.store, request, &View::of(request, kind)?),
             ("list", _) => return reads::list(&self.store, request, View::of(request, kind)?),
@@ -152,7 +159,12 @@ impl Registry {
                     data[pki::discovery::signature_key(&token)] =
                         pki::discovery::sign(&token, &kubeconfig).into();
                 }
-                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cluster-info", "namespace": "kube-public"}, "data": data})
+                json!({
+                    "apiVersion": "v1",
+                    "kind": "ConfigMap",
+                    "metadata": {"name": "cluster-info", "namespace": "kube-public"},
+                    "data": data,
+                })
             }
             _ => return None,
         };

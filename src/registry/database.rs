@@ -13,6 +13,7 @@ use std::{
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, types::FromSql};
 
+use super::own::CLOCK_SLACK;
 use crate::{
     model::{problem::Problem, token::Token},
     pki::{authority::Authority, issue::PrivateKey},
@@ -44,7 +45,8 @@ pub struct Row {
 }
 
 fn problem(path: &Path, error: impl Display) -> Problem {
-    let remedy = "Check that its disk has room, and that this user may write it. If it is damaged, restore a backup.";
+    let remedy = "Check that its disk has room, and that this user may write it. If it is \
+                  damaged, restore a backup.";
     Problem::blocking("Database", format!("Cannot use {}: {error}", path.display()), remedy)
 }
 
@@ -79,7 +81,8 @@ impl Database {
 
     pub fn open(folder: &StateDir) -> Result<Self, Problem> {
         if !folder.file(FILE).try_exists().map_err(|error| folder.problem(&error))? {
-            let remedy = "Start one with `hostlet registry serve`, or give the --state-dir that it runs with.";
+            let remedy = "Start one with `hostlet registry serve`, or give the --state-dir that \
+                          it runs with.";
             return Err(Problem::blocking(
                 "NoRegistry",
                 format!("There is no registry in {}", folder.path().display()),
@@ -144,11 +147,7 @@ impl Database {
         let key = PrivateKey::from_pem(&self.setting::<String>("ca_key")?.unwrap_or_default())?;
         let founded =
             Timestamp::from_second(self.setting("founded")?.unwrap_or(0)).unwrap_or_default();
-        Ok(Authority::new(
-            key,
-            founded.min(Timestamp::now()) - super::own::CLOCK_SLACK,
-            Timestamp::now(),
-        )?)
+        Ok(Authority::new(key, founded.min(Timestamp::now()) - CLOCK_SLACK, Timestamp::now())?)
     }
 
     pub fn each_object(&mut self, mut visit: impl FnMut(Row)) -> Result<(), Problem> {
@@ -178,14 +177,21 @@ impl Database {
             for Row { kind, namespace, name, version, json } in rows {
                 match json.as_deref() {
                     Some(json) => batch
-                        .prepare_cached("INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET version = ?4, json = ?5")?
+                        .prepare_cached(
+                            "INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO \
+                             UPDATE SET version = ?4, json = ?5",
+                        )?
                         .execute(params![kind, namespace, name, version.cast_signed(), json])?,
                     None => batch
-                        .prepare_cached("DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?")?
+                        .prepare_cached(
+                            "DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
+                        )?
                         .execute([kind, namespace, name])?,
                 };
             }
-            batch.prepare_cached("REPLACE INTO settings VALUES ('version', ?)")?.execute([version.cast_signed()])?;
+            batch
+                .prepare_cached("REPLACE INTO settings VALUES ('version', ?)")?
+                .execute([version.cast_signed()])?;
             batch.commit()
         })
     }

@@ -1,5 +1,7 @@
 //! What a client reads to learn what the server has.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use super::kinds::{self, Kind};
@@ -17,10 +19,14 @@ pub const REVIEWS: [(&str, &str); 4] = [
 ];
 
 pub fn version() -> Value {
-    json!({"major": "1", "minor": MINOR.to_string(), "gitVersion": format!("v1.{MINOR}.0+hostlet.{VERSION}")})
+    json!({
+        "major": "1",
+        "minor": MINOR.to_string(),
+        "gitVersion": format!("v1.{MINOR}.0+hostlet.{VERSION}"),
+    })
 }
 
-fn api_versions() -> std::collections::BTreeSet<String> {
+fn api_versions() -> BTreeSet<String> {
     kinds::ALL
         .iter()
         .map(|kind| kind.api_version())
@@ -42,16 +48,18 @@ pub fn document(path: &str) -> Option<Value> {
         |path: &str| api_versions().into_iter().find(|api_version| path_of(api_version) == path);
     match path.trim_matches('/') {
         "api" => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
-        "apis" => Some(
-            json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": api_versions().iter().filter_map(group).collect::<Vec<_>>()}),
-        ),
+        "apis" => Some(json!({
+            "kind": "APIGroupList",
+            "apiVersion": "v1",
+            "groups": api_versions().iter().filter_map(group).collect::<Vec<_>>(),
+        })),
         "openapi/v3" => {
             let entry = |path: String| {
                 (path.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{path}")}))
             };
-            Some(
-                json!({"paths": api_versions().iter().map(|version| entry(path_of(version))).collect::<Map<_, _>>()}),
-            )
+            let paths: Map<_, _> =
+                api_versions().iter().map(|version| entry(path_of(version))).collect();
+            Some(json!({"paths": paths}))
         }
         // Anything longer is a request for objects, which need not pay for a search.
         path if path.matches('/').count() > if path.starts_with("openapi") { 4 } else { 2 } => None,
@@ -67,7 +75,15 @@ fn kinds_of(api_version: &str) -> impl Iterator<Item = &'static Kind> {
 }
 
 fn resources(api_version: &str) -> Value {
-    let resource = |name: String, kind: &str, namespaced: bool, verbs: &[&str]| json!({"name": name, "singularName": kind.to_lowercase(), "kind": kind, "namespaced": namespaced, "verbs": verbs});
+    let resource = |name: String, kind: &str, namespaced: bool, verbs: &[&str]| {
+        json!({
+            "name": name,
+            "singularName": kind.to_lowercase(),
+            "kind": kind,
+            "namespaced": namespaced,
+            "verbs": verbs,
+        })
+    };
     let mut all = Vec::new();
     for kind in kinds_of(api_version) {
         let verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
@@ -98,7 +114,12 @@ fn resources(api_version: &str) -> Value {
             resource(format!("{}s", kind.to_lowercase()), kind, false, &["create"])
         }),
     );
-    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": all})
+    json!({
+        "kind": "APIResourceList",
+        "apiVersion": "v1",
+        "groupVersion": api_version,
+        "resources": all,
+    })
 }
 
 /// Says only that the server checks fields itself, without which kubectl would not apply a file.
@@ -112,5 +133,10 @@ fn open_api(api_version: &str) -> Value {
         (format!("/{}/{}/{{name}}", path_of(api_version), kind.plural), json!({"patch": patch}))
     };
     let paths: Map<_, _> = kinds_of(api_version).map(path).collect();
-    json!({"openapi": "3.0.0", "info": {"title": "hostlet registry", "version": VERSION}, "paths": paths, "components": {"schemas": {}}})
+    json!({
+        "openapi": "3.0.0",
+        "info": {"title": "hostlet registry", "version": VERSION},
+        "paths": paths,
+        "components": {"schemas": {}},
+    })
 }

@@ -113,7 +113,8 @@ pub static NODES: Kind = Kind {
                     "nodeInfo",
                     Object(&[
                         (
-                            "machineID systemUUID bootID kernelVersion osImage operatingSystem architecture",
+                            "machineID systemUUID bootID kernelVersion osImage operatingSystem \
+                             architecture",
                             Text,
                         ),
                         ("containerRuntimeVersion kubeletVersion kubeProxyVersion", Text),

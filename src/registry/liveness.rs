@@ -94,13 +94,7 @@ fn unknown(stored: &Arc<Stored>) -> Option<Write> {
     }
     let mut object: Value = stored.parse();
     object["status"]["conditions"] = json!(conditions);
-    Some(Write {
-        kind: &kinds::NODES,
-        key: stored.key.clone(),
-        basis: Some(stored.version),
-        object,
-        effect: Effect::Save,
-    })
+    Some(Write::over(&kinds::NODES, stored, object, Effect::Save))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //! again when they age or its addresses change.
 
 use std::{
+    collections::HashSet,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
@@ -72,7 +73,7 @@ pub fn names(bound: IpAddr, configured: &[String]) -> Vec<String> {
             .extend(NodeName::from_host_name(&facts.system.host_name).map(|name| name.to_string()));
     }
     names.extend(["127.0.0.1", "::1", "localhost"].map(String::from));
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
     names
 }

@@ -81,7 +81,8 @@ impl View {
                 || self.labels.matches_labels(&stored.parse::<Partial>().metadata.labels))
     }
 
-    /// The objects after `after` that it may include. Any test of them is left until the lock is free.
+    /// The objects after `after` that it may include. Any test of them is left until the lock is
+    /// free.
     pub fn candidates(&self, collection: &Collection, after: Option<&Key>) -> Vec<Arc<Stored>> {
         match self.only_name().filter(|_| !self.kind.namespaced && after.is_none()) {
             Some(name) => {
@@ -141,7 +142,11 @@ pub fn list(store: &Store, request: &Request, view: View) -> Result<Reply> {
     let (head, field) = match view.table {
         Some(_) => (table::heading(view.kind.columns, metadata), "rows"),
         None => (
-            json!({"kind": format!("{}List", view.kind.name), "apiVersion": view.kind.api_version(), "metadata": metadata}),
+            json!({
+                "kind": format!("{}List", view.kind.name),
+                "apiVersion": view.kind.api_version(),
+                "metadata": metadata,
+            }),
             "items",
         ),
     };

@@ -113,7 +113,10 @@ impl Edit<'_> {
             metadata["name"] =
                 format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]).into();
         }
-        let server_set = json!({"uid": uuid::Uuid::new_v4().to_string(), "creationTimestamp": whole_seconds(now)});
+        let server_set = json!({
+            "uid": uuid::Uuid::new_v4().to_string(),
+            "creationTimestamp": whole_seconds(now),
+        });
         ["uid", "creationTimestamp", "deletionTimestamp", "generation"]
             .iter()
             .for_each(|field| copy(field, &server_set, metadata));

@@ -99,7 +99,15 @@ pub fn decide(registry: &Registry, stored: &mut Value) {
         }
         Err(why) => Some((if approved { "Failed" } else { "Denied" }, why)),
     };
-    let condition = |(kind, message)| json!({"type": kind, "status": "True", "reason": "RegistryPolicy", "message": message, "lastUpdateTime": whole_seconds(now)});
+    let condition = |(kind, message)| {
+        json!({
+            "type": kind,
+            "status": "True",
+            "reason": "RegistryPolicy",
+            "message": message,
+            "lastUpdateTime": whole_seconds(now),
+        })
+    };
     stored["status"]["conditions"] = object
         .status
         .conditions

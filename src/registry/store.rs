@@ -59,6 +59,13 @@ pub enum Effect {
 /// `None` means that the basis is stale.
 type Outcome = Result<Option<Arc<Stored>>>;
 
+impl Write {
+    /// Applies only while `stored` is the newest version.
+    pub fn over(kind: &'static Kind, stored: &Stored, object: Value, effect: Effect) -> Self {
+        Self { kind, key: stored.key.clone(), basis: Some(stored.version), object, effect }
+    }
+}
+
 impl Store {
     /// The future carries out the writes.
     pub fn open(

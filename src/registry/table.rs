@@ -127,10 +127,21 @@ pub fn heading(columns: Columns, metadata: Value) -> Value {
     let define = |(heading, _): &(&str, _)| {
         let (format, priority) =
             (if *heading == "Name" { "name" } else { "" }, u8::from(heading.starts_with('+')));
-        json!({"name": heading.trim_start_matches('+'), "type": "string", "format": format, "description": "", "priority": priority})
+        json!({
+            "name": heading.trim_start_matches('+'),
+            "type": "string",
+            "format": format,
+            "description": "",
+            "priority": priority,
+        })
     };
     let definitions: Vec<_> = columns.iter().map(define).collect();
-    json!({"kind": "Table", "apiVersion": "meta.k8s.io/v1", "metadata": metadata, "columnDefinitions": definitions})
+    json!({
+        "kind": "Table",
+        "apiVersion": "meta.k8s.io/v1",
+        "metadata": metadata,
+        "columnDefinitions": definitions,
+    })
 }
 
 /// `whole` is whether the row carries the whole object, or only its metadata.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{signer, status::Flaw};
 use crate::model::{
     names::{LabelValue, NodeName, QualifiedName, is_under},
+    nodeset::Spec,
     quantity::Quantity,
     taint::EFFECTS,
 };
@@ -170,7 +171,5 @@ pub fn node_set(new: &Value, _: Option<&Value>) -> Result<(), Flaw> {
         "status.replicas",
         "must not be negative",
     )?;
-    crate::model::nodeset::Spec::read(&new["spec"])
-        .map(drop)
-        .map_err(|fault| Flaw::new("spec", fault))
+    Spec::read(&new["spec"]).map(drop).map_err(|fault| Flaw::new("spec", fault))
 }

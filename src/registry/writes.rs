@@ -129,12 +129,7 @@ pub async fn delete(
         if effect == Effect::Save {
             metadata["deletionTimestamp"] = json!(whole_seconds(Timestamp::now()));
         }
-        if let Some(written) = commit(
-            store,
-            Write { kind, key: key.clone(), basis: Some(stored.version), object, effect },
-        )
-        .await?
-        {
+        if let Some(written) = commit(store, Write::over(kind, &stored, object, effect)).await? {
             return Ok((StatusCode::OK, written));
         }
     }
@@ -157,13 +152,7 @@ async fn commit(store: &Store, write: Write) -> Result<Option<Bytes>> {
 
 /// Deletes an object of the registry's own accord, unless it has just changed.
 pub async fn remove(store: &Store, kind: &'static Kind, stored: &Stored) {
-    let write = Write {
-        kind,
-        key: stored.key.clone(),
-        basis: Some(stored.version),
-        object: stored.parse(),
-        effect: Effect::Delete,
-    };
+    let write = Write::over(kind, stored, stored.parse(), Effect::Delete);
     // The store has reported any failure.
     let _ = store.write(write).await;
 }

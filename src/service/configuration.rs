@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::info;
 
-use super::blocking::READ_LIMIT;
+use super::{blocking::READ_LIMIT, timing::jittered};
 use crate::{
     config::{ConfigError, Files, Location, Settings},
     model::problem::Problem,
@@ -79,7 +79,7 @@ impl Configuration {
     ) {
         loop {
             let asked = tokio::time::timeout(
-                super::timing::jittered(self.settings.node.resync, 0.95..1.05),
+                jittered(self.settings.node.resync, 0.95..1.05),
                 hangups.recv(),
             )
             .await

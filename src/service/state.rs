@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, fchown},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use crate::model::problem::Problem;
@@ -47,11 +48,12 @@ impl StateDir {
 
     /// Creates the folder, and keeps other processes out of it until the result is dropped.
     pub fn lock(&self) -> Result<File, Problem> {
-        // A child that a killed agent had just forked holds the lock until it has started its program.
+        // A child that a killed agent had just forked holds the lock until it has started its
+        // program.
         for _ in 0..25 {
             match self.try_lock() {
                 Err(problem) if problem.reason == "AlreadyRunning" => {
-                    std::thread::sleep(std::time::Duration::from_millis(20))
+                    std::thread::sleep(Duration::from_millis(20))
                 }
                 result => return result,
             }

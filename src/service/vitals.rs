@@ -1,11 +1,11 @@
 //! How the agent is doing: what its loops report, and `status`, `/healthz` and metrics show.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
 use super::{board::Board, systemd::Watchdog};
-use crate::model::meta::Reference;
+use crate::model::{meta::Reference, node::Condition};
 
 #[derive(Debug, Clone, Default)]
 pub struct Vitals {
@@ -18,7 +18,7 @@ pub struct Vitals {
     pub reloads: Tally,
     pub serving_expiry: Option<jiff::Timestamp>,
     /// The conditions of checks and of the kernel's log, by type.
-    pub checks: std::collections::BTreeMap<String, crate::model::node::Condition>,
+    pub checks: BTreeMap<String, Condition>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

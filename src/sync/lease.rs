@@ -47,7 +47,8 @@ impl Renewer {
         let current: Option<Lease> = client.find(&paths::node_lease(&self.node.name)).await?;
         let theirs =
             current.as_ref().is_some_and(|lease| lease.spec.holder_identity != self.holder);
-        // At first the Lease is the last holder's. Later, the Node must confirm that it is still ours.
+        // At first the Lease is the last holder's. Later, the Node must confirm that it is still
+        // ours.
         if theirs && self.last_sent.is_some() {
             let node: Node = client.get(&format!("{}/{}", paths::NODES, self.node.name)).await?;
             if adoption::holder(&node) != Some(&self.holder) {

@@ -13,13 +13,13 @@ pub use withdraw::withdraw;
 
 use crate::{
     cluster::{Client, Failure},
-    model::names::NodeName,
+    model::{names::NodeName, text::one_line},
     service::vitals::Monitor,
 };
 
 /// A name for this process that no other has.
 pub fn new_holder() -> String {
-    let host = crate::model::text::one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
+    let host = one_line(&sysinfo::System::host_name().unwrap_or_default(), 64);
     format!("{host}/{:016x}", fastrand::u64(..))
 }
 

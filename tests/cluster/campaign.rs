@@ -177,7 +177,8 @@ fn campaign(site: Site) {
     agent.write("clock", "+0");
     let library = run("ls /usr/lib/*/faketime/libfaketimeMT.so.1");
     let clock = format!(
-        "env LD_PRELOAD={library} FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_TIMESTAMP_FILE={}",
+        "env LD_PRELOAD={library} FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 \
+         FAKETIME_TIMESTAMP_FILE={}",
         agent.file("clock").display()
     );
     agent.prefix = clock.split_whitespace().map(Into::into).collect();

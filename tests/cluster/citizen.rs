@@ -3,7 +3,10 @@
 use crate::{cluster, support::*};
 
 fn pod_spec(extra: Value) -> Value {
-    let mut spec = json!({"containers": [{"name": "c", "image": "none"}], "tolerations": [{"operator": "Exists"}]});
+    let mut spec = json!({
+        "containers": [{"name": "c", "image": "none"}],
+        "tolerations": [{"operator": "Exists"}],
+    });
     json_patch::merge(&mut spec, &extra);
     spec
 }
@@ -80,7 +83,10 @@ fn a_token_is_reviewed_once_and_rights_are_by_subresource() {
 #[test]
 fn a_token_file_is_followed_and_half_a_token_is_not() {
     cluster().kubectl("create serviceaccount by-token");
-    cluster().kubectl("create clusterrolebinding by-token --clusterrole=cluster-admin --serviceaccount=default:by-token");
+    cluster().kubectl(
+        "create clusterrolebinding by-token --clusterrole=cluster-admin \
+         --serviceaccount=default:by-token",
+    );
     let token = || cluster().kubectl("create token by-token");
     let mut agent = Agent::new(cluster(), "by-token", "");
     let first = token();

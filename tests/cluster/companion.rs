@@ -2,8 +2,9 @@
 
 use crate::support::*;
 
-const CONFIG: &str = "node.mode = 'companion'\nendpoint.enabled = false\nlabels.rack = 12\nresources.'a.b/c' = 4\n\
-                      [[checks]]\ncondition = 'Down'\ncommand = ['false']";
+const CONFIG: &str = "node.mode = 'companion'\nendpoint.enabled = false\nlabels.rack = \
+                      12\nresources.'a.b/c' = 4\n[[checks]]\ncondition = 'Down'\ncommand = \
+                      ['false']";
 
 #[test]
 fn neither_undoes_the_other_and_a_dead_kubelet_still_shows() {

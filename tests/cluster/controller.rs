@@ -88,7 +88,8 @@ fn in_a_pod_it_installs_its_crd_and_outlives_that_and_the_server() {
     pod.write("account/token", &cluster.kubectl("create token root"));
     pod.write("account/ca.crt", &cluster.authority.certificate);
     pod.disguise(&format!(
-        "mount -t tmpfs tmpfs /run; at=/run/secrets/kubernetes.io; mkdir -p $at; ln -s {} $at/serviceaccount
+        "mount -t tmpfs tmpfs /run; at=/run/secrets/kubernetes.io; mkdir -p $at; ln -s {} \
+         $at/serviceaccount
          export KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={}",
         pod.file("account").display(),
         cluster.port

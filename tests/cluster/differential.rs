@@ -43,7 +43,10 @@ fn object(rng: &mut Rng, collection: &str, name: &str) -> Value {
             rng,
             [
                 json!({"holderIdentity": "a"}),
-                json!({"renewTime": "2030-01-01T01:00:00.000001+01:00", "leaseDurationSeconds": 40}),
+                json!({
+                    "renewTime": "2030-01-01T01:00:00.000001+01:00",
+                    "leaseDurationSeconds": 40,
+                }),
             ],
             [json!({"leaseDurationSeconds": 0}), json!({"renewTime": "2030-01-01T00:00:00Z"})],
         );
@@ -68,8 +71,19 @@ fn object(rng: &mut Rng, collection: &str, name: &str) -> Value {
         rng,
         [
             json!({"capacity": {"cpu": 2, "memory": "1Gi"}}),
-            json!({"conditions": [{"type": "Up", "status": "True", "lastTransitionTime": "2030-01-01T00:00:00.5Z"}]}),
-            json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}], "nodeInfo": {"osImage": "x"}}),
+            json!({
+                "conditions": [
+                    {
+                        "type": "Up",
+                        "status": "True",
+                        "lastTransitionTime": "2030-01-01T00:00:00.5Z",
+                    },
+                ],
+            }),
+            json!({
+                "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}],
+                "nodeInfo": {"osImage": "x"},
+            }),
         ],
         [
             json!({"capacity": {"cpu": "many"}}),

@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn harm_to_the_cluster_is_found_and_its_patch_works() {
-    let flags = "--allocate-node-cidrs --cluster-cidr=10.244.0.0/23 --service-cluster-ip-range=198.19.0.0/24";
+    let flags = "--allocate-node-cidrs --cluster-cidr=10.244.0.0/23 \
+                 --service-cluster-ip-range=198.19.0.0/24";
     let cluster = Kubernetes::start().with_controllers(flags).with_bootstrap();
     let hosts = ["one", "two"].map(|name| Agent::registered(&cluster, name, ""));
     cluster
@@ -20,7 +21,10 @@ fn harm_to_the_cluster_is_found_and_its_patch_works() {
     {
         let spec =
             json!({"containers": [{"name": "c", "image": "none"}], "tolerations": tolerations});
-        let spec = json!({"selector": {"matchLabels": {"a": name}}, "template": {"metadata": {"labels": {"a": name}}, "spec": spec}});
+        let spec = json!({
+            "selector": {"matchLabels": {"a": name}},
+            "template": {"metadata": {"labels": {"a": name}}, "spec": spec},
+        });
         cluster.admin.create(sets, json!({"metadata": {"name": name}, "spec": spec}));
     }
     let doctor = || {

@@ -52,11 +52,14 @@ fn host_metrics_are_node_exporters_and_pass_promtool_as_well() {
 fn sensors_are_named_as_node_exporter_names_them() {
     let root = tempfile::tempdir().unwrap();
     run(&format!(
-        "cd {}; mkdir -p sys/class/hwmon/hwmon{{0,1}} sys/devices/platform/nct6775.656; cd sys/class/hwmon
-         ln -s ../../../devices/platform/nct6775.656 hwmon0/device; echo nct6779 >hwmon0/name; echo acpitz >hwmon1/name
+        "cd {}; mkdir -p sys/class/hwmon/hwmon{{0,1}} sys/devices/platform/nct6775.656; cd \
+         sys/class/hwmon
+         ln -s ../../../devices/platform/nct6775.656 hwmon0/device; echo nct6779 >hwmon0/name; \
+         echo acpitz >hwmon1/name
          echo 27800 >hwmon1/temp1_input; echo 'Package id 0' >hwmon0/temp1_label
-         for file in temp1_{{input,max,crit_alarm,type}} in0_{{input,min,alarm,beep}} fan2_{{input,min,pulses}} pwm1 \
-           pwm1_enable curr1_input power1_{{average,average_interval}} energy1_input humidity1_input intrusion0_alarm
+         for file in temp1_{{input,max,crit_alarm,type}} in0_{{input,min,alarm,beep}} \
+         fan2_{{input,min,pulses}} pwm1 pwm1_enable curr1_input \
+         power1_{{average,average_interval}} energy1_input humidity1_input intrusion0_alarm
          do echo $RANDOM >hwmon0/$file; done",
         root.path().display()
     ));
@@ -76,7 +79,10 @@ fn prometheus_discovers_the_node_and_scrapes_it_verified_under_the_shipped_right
     );
     cluster().kubectl(&format!("apply -f {ROOT}/packaging/monitoring/rbac.yaml"));
     cluster().kubectl("create serviceaccount prometheus");
-    cluster().kubectl("create clusterrolebinding prometheus --clusterrole=hostlet-metrics-reader --serviceaccount=default:prometheus");
+    cluster().kubectl(
+        "create clusterrolebinding prometheus --clusterrole=hostlet-metrics-reader \
+         --serviceaccount=default:prometheus",
+    );
     let token = cluster().kubectl("create token prometheus");
     let prometheus = Prometheus::start(cluster(), &cluster().kubeconfig(&token), |job| {
         job.replace("credentials_file: token", &format!("credentials: {}", token.trim()))

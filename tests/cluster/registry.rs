@@ -70,7 +70,11 @@ fn a_full_disk_gives_an_error_and_harms_nothing() {
     run(&format!("mkdir {state}; mount -t tmpfs -o size=2m tmpfs {state}"));
     let registry = Registry::start_on(host, "127.0.0.1");
     let _agent = Agent::registered(&registry, "alive", "");
-    let node = |n: usize| json!({"metadata": {"name": format!("n{n}"), "annotations": {"a": "x".repeat(50_000)}}});
+    let node = |n: usize| {
+        json!({
+            "metadata": {"name": format!("n{n}"), "annotations": {"a": "x".repeat(50_000)}},
+        })
+    };
     let create = |n| registry.admin.send(Method::POST, "/api/v1/nodes", &node(n));
     let stored = (0..100).take_while(|&n| create(n).is_ok()).count();
     assert_has(create(stored).unwrap_err().to_string(), "full");

@@ -26,7 +26,13 @@ fn a_registry_opens_with_the_records_of_its_node_and_its_set() {
 
     site.delete_set("old");
     // A machine that is not the fixture's takes the Node only if nobody holds it.
-    site.admin.patch("/api/v1/nodes/old/status", json!({"status": {"nodeInfo": {"kubeletVersion": null}}, "metadata": {"annotations": {"hostlet.dev/holder": null}}}));
+    site.admin.patch(
+        "/api/v1/nodes/old/status",
+        json!({
+            "status": {"nodeInfo": {"kubeletVersion": null}},
+            "metadata": {"annotations": {"hostlet.dev/holder": null}},
+        }),
+    );
     let _agent = Agent::registered(&site, "old", "");
     assert_eq!(recorded(), ([false, false, false, false, true], false));
 }

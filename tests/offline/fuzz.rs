@@ -126,7 +126,11 @@ fn no_request_stops_the_registry_or_the_endpoint_or_spoils_a_list() {
         (&cluster().admin, Agent::registered(cluster(), "agent", ""), Rng::with_seed(8));
     let node = json!({"metadata": {"name": "a", "labels": {"b": "c"}}, "spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]},
         "status": {"capacity": {"cpu": 2}, "conditions": [{"type": "A", "lastTransitionTime": "2030-01-01T00:00:00Z"}]}});
-    let set = json!({"metadata": {"name": "a"}, "spec": {"selector": {}, "replicas": 1, "template": {}}, "status": {"members": ["a"]}});
+    let set = json!({
+        "metadata": {"name": "a"},
+        "spec": {"selector": {}, "replicas": 1, "template": {}},
+        "status": {"members": ["a"]},
+    });
     let sets = "/apis/hostlet.dev/v1alpha1/nodesets";
     let samples = [
         ("POST", "/api/v1/nodes".to_owned(), &node),
@@ -135,8 +139,18 @@ fn no_request_stops_the_registry_or_the_endpoint_or_spoils_a_list() {
         ("POST", sets.into(), &set),
         ("PATCH", format!("{sets}/a/status"), &set),
         ("PATCH", format!("{sets}/a/scale"), &set),
-        ("GET", "/api/v1/nodes?limit=1&labelSelector=b+in+(c)&fieldSelector=metadata.name=a".into(), &Value::Null),
-        ("GET", "/api/v1/nodes/agent/proxy/logs/?query=other&sinceTime=-5m&tailLines=10&boot=-1&priority=err".into(), &Value::Null),
+        (
+            "GET",
+            "/api/v1/nodes?limit=1&labelSelector=b+in+(c)&fieldSelector=metadata.name=a".into(),
+            &Value::Null,
+        ),
+        (
+            "GET",
+            "/api/v1/nodes/agent/proxy/logs/?query=other&sinceTime=-5m&tailLines=10&boot=-1&\
+             priority=err"
+                .into(),
+            &Value::Null,
+        ),
     ];
     let connection = RUNTIME.block_on(admin.connect(None)).unwrap();
     for _ in 0..rounds(8) {

@@ -29,9 +29,13 @@ fn checks_see_the_host_and_not_the_agents_key() {
             .clone()
     };
     assert_has(message("Unit", true), "sleeper.service is inactive");
-    // The container has no /dev/kmsg, and the agent has a /dev of its own: only the peephole sees this.
+    // The container has no /dev/kmsg, and the agent has a /dev of its own: only the peephole sees
+    // this.
     machine.run("test ! -e /dev/kmsg; mount -t tmpfs tmpfs /srv; mkfifo -m 644 /dev/kmsg");
-    machine.run("systemd-run --unit=sleeper -p Type=exec sh -c 'exec sleep 600 3<>/dev/kmsg'; systemctl restart hostlet");
+    machine.run(
+        "systemd-run --unit=sleeper -p Type=exec sh -c 'exec sleep 600 3<>/dev/kmsg'; systemctl \
+         restart hostlet",
+    );
     ["Unit", "Mount", "Ordinary", "ReadonlyFilesystem"]
         .into_iter()
         .for_each(|kind| drop(message(kind, false)));
@@ -52,7 +56,10 @@ fn a_companion_follows_the_kubelets_credential_as_it_rotates() {
             &format!("/var/lib/kubelet/pki/client-{serial}.pem"),
             &cluster().authority.issue_for_node("beside"),
         );
-        machine.run(&format!("cd /var/lib/kubelet/pki; chmod 600 client-*; ln -sf $PWD/client-{serial}.pem kubelet-client-current.pem"));
+        machine.run(&format!(
+            "cd /var/lib/kubelet/pki; chmod 600 client-*; ln -sf $PWD/client-{serial}.pem \
+             kubelet-client-current.pem"
+        ));
     };
     rotate(1);
     let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";

@@ -38,7 +38,10 @@ fn metrics_under_the_unit_are_node_exporters_outside_it() {
     )
     .unwrap();
     // Of mounts that are stacked, as these are, node_exporter describes the hidden one.
-    machine.run("while umount --lazy /run/host/incoming /run/host/os-release || umount --lazy /run/host; do :; done");
+    machine.run(
+        "while umount --lazy /run/host/incoming /run/host/os-release || umount --lazy /run/host; \
+         do :; done",
+    );
     machine.run("mkdir /srv/{rw,ro}; mount -t tmpfs rw /srv/rw; mount -t tmpfs -o ro ro /srv/ro");
     machine.write("/root/exporter", &format!("exec {}", metrics::node_exporter_command(port)));
     machine.run("systemd-run --uid=nobody bash -c \"$(sed 's/\\$/$$/' /root/exporter)\"");
@@ -49,7 +52,8 @@ fn metrics_under_the_unit_are_node_exporters_outside_it() {
     );
     let read_only = |name| {
         series[&format!(
-            "node_filesystem_readonly{{device=\"{name}\",fstype=\"tmpfs\",mountpoint=\"/srv/{name}\"}}"
+            "node_filesystem_readonly{{device=\"{name}\",fstype=\"tmpfs\",mountpoint=\"/srv/\
+             {name}\"}}"
         )]
     };
     assert_eq!(
@@ -67,8 +71,8 @@ fn the_journal_of_allowed_units_is_served() {
     let machine =
         Machine::registered(cluster(), "journal", "logs.units = ['db', 'quiet', 'kernel']");
     machine.run(
-        "mkfifo /run/db.in; for unit in mydb db; do systemd-run --unit=$unit \
-           bash -c \"seq -f '$unit line %g' 20; echo '<3>$unit broke'; exec cat <>/run/$unit.in\"; done",
+        "mkfifo /run/db.in; for unit in mydb db; do systemd-run --unit=$unit bash -c \"seq -f \
+         '$unit line %g' 20; echo '<3>$unit broke'; exec cat <>/run/$unit.in\"; done",
     );
     let path = |query: &str| format!("/api/v1/nodes/journal/proxy/logs/?query={query}");
     let fetch = |query: &str| cluster().admin.fetch(&path(query));

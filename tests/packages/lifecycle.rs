@@ -149,7 +149,10 @@ fn is_removed(machine: &Machine, format: Format) {
         }
     };
     machine.run(remove);
-    machine.run("test -z \"$(pgrep -x hostlet)\"; test -e /var/lib/hostlet/node.json; test -e /etc/hostlet/secret");
+    machine.run(
+        "test -z \"$(pgrep -x hostlet)\"; test -e /var/lib/hostlet/node.json; test -e \
+         /etc/hostlet/secret",
+    );
     machine.run(&if format == Format::Rpm { format!("find {purge}") } else { purge.into() });
     let left = machine
         .run("find /var/lib/hostlet* /etc/systemd/system -path '*hostlet*' ! -type d | sort");

@@ -40,7 +40,12 @@ impl Machine {
             .to_owned();
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bin/container"));
         // Without this nspawn itself would refuse these calls, as a real machine does not.
-        command.args(["boot", &cgroup, "--system-call-filter=adjtimex clock_adjtime landlock_create_ruleset landlock_add_rule landlock_restrict_self"]);
+        command.args([
+            "boot",
+            &cgroup,
+            "--system-call-filter=adjtimex clock_adjtime landlock_create_ruleset \
+             landlock_add_rule landlock_restrict_self",
+        ]);
         let nspawn = Process::spawn(&mut command, &folder.path().join("log"));
         let leader = wait_for("systemd", SOON, || {
             let child = |parent: &str, name| {
@@ -74,7 +79,8 @@ impl Machine {
         write_kubeconfig(&self.path("/etc/hostlet"), &cluster.url(), &cluster.authority, &secret);
         self.run(&format!(
             "chmod 600 /etc/hostlet/secret
-             sed -i '/^.labels/,$ b; s/^#kubeconfig/kubeconfig/; s/^#name = .*/name = \"{name}\"/' /etc/hostlet/hostlet.toml"
+             sed -i '/^.labels/,$ b; s/^#kubeconfig/kubeconfig/; s/^#name = .*/name = \"{name}\"/' \
+             /etc/hostlet/hostlet.toml"
         ));
     }
 

@@ -145,7 +145,8 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
         .map(|n| format!("3,{n},9,-;Out of memory: Killed process {n} (db) total-vm:1kB\n"))
         .collect();
     let history = kills
-        + "1,100500,0,-;XFS (dm-0): Corruption detected.  Shutting down filesystem.\n SUBSYSTEM=block\n";
+        + "1,100500,0,-;XFS (dm-0): Corruption detected.  Shutting down filesystem.\n \
+           SUBSYSTEM=block\n";
     log.write_all(history.as_bytes()).unwrap();
     assert_has(message("kernel", "XfsShutdown", Some(true)), "XFS (dm-0)");
     let counted = || {
@@ -164,7 +165,11 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
     let watch = admin.watch_node("kernel");
     agent.start();
     log.write_all(
-        (history + "4,100501,NOW,-;nvme0: I/O 1 timeout\n4,100502,NOW,-;nvme0: I/O 2 timeout\n3,100503,NOW,-;Buffer I/O error on dev sda\n").replace("NOW", &u64::MAX.to_string()).as_bytes(),
+        (history
+            + "4,100501,NOW,-;nvme0: I/O 1 timeout\n4,100502,NOW,-;nvme0: I/O 2 \
+               timeout\n3,100503,NOW,-;Buffer I/O error on dev sda\n")
+            .replace("NOW", &u64::MAX.to_string())
+            .as_bytes(),
     )
     .unwrap();
     assert_has(message("kernel", "Nvme", Some(true)), "nvme0");

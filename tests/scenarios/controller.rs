@@ -43,12 +43,26 @@ fn a_failing_check_taints_its_node_and_disagreements_get_a_condition() {
     let mut agent = Agent::new(
         &site,
         "db",
-        "labels.pool = 'a'\nlabels.tier = 'file'\n[[checks]]\ncondition = 'Down'\ncommand = ['../probe']\ninterval = '100ms'",
+        "labels.pool = 'a'\nlabels.tier = 'file'\n[[checks]]\ncondition = 'Down'\ncommand = \
+         ['../probe']\ninterval = '100ms'",
     );
     agent.script("probe", "false");
     agent.start();
-    site.add_set("loop", json!({"selector": {"matchExpressions": [{"key": "x", "operator": "DoesNotExist"}]}, "template": {"labels": {"x": ""}}}));
-    site.add_set("sick", json!({"selector": {}, "conditions": [{"type": "Down", "status": "True"}], "template": {"taints": [taint]}}));
+    site.add_set(
+        "loop",
+        json!({
+            "selector": {"matchExpressions": [{"key": "x", "operator": "DoesNotExist"}]},
+            "template": {"labels": {"x": ""}},
+        }),
+    );
+    site.add_set(
+        "sick",
+        json!({
+            "selector": {},
+            "conditions": [{"type": "Down", "status": "True"}],
+            "template": {"taints": [taint]},
+        }),
+    );
     site.admin.wait_for_node("db", "to be tainted", |node| node.spec.taints.contains(&taint));
     agent.script("probe", "true");
     let node = site
@@ -86,7 +100,8 @@ fn a_failing_check_taints_its_node_and_disagreements_get_a_condition() {
 fn hosts(names: &[&str], port: u16) -> String {
     let host = |name: &&str| {
         format!(
-            "[[hosts]]\nname = '{name}'\naddress = '127.0.0.1'\ntcp = {port}\ninterval = '200ms'\nlabels.kind = 'nas'\n"
+            "[[hosts]]\nname = '{name}'\naddress = '127.0.0.1'\ntcp = {port}\ninterval = \
+             '200ms'\nlabels.kind = 'nas'\n"
         )
     };
     names.iter().map(host).collect()

@@ -65,7 +65,10 @@ fn each_way_to_fail_is_explained_and_stores_nothing() {
 
 #[test]
 fn a_live_nodes_name_is_refused() {
-    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": "v1.34.0"}});
+    let ready = json!({
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "nodeInfo": {"kubeletVersion": "v1.34.0"},
+    });
     cluster()
         .admin
         .create("/api/v1/nodes", json!({"metadata": {"name": "occupied"}, "status": ready}));

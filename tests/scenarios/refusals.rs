@@ -51,8 +51,8 @@ fn a_credential_that_may_applies_roles_and_taints() {
     let (joining, enforced) =
         (Taint::new("joining", "", "NoSchedule"), Taint::new("db", "", "NoSchedule"));
     let config = format!(
-        "labels.'{ROLE}' = ''\n[[taints]]\nkey = 'db'\neffect = 'NoSchedule'\n\
-         [[taints]]\nkey = 'joining'\neffect = 'NoSchedule'\nregistration_only = true"
+        "labels.'{ROLE}' = ''\n[[taints]]\nkey = 'db'\neffect = 'NoSchedule'\n[[taints]]\nkey = \
+         'joining'\neffect = 'NoSchedule'\nregistration_only = true"
     );
     let mut agent = Agent::new(cluster(), "trusted", &config);
     agent.use_admin_credential(cluster());

@@ -42,8 +42,8 @@ fn entries_are_added_changed_and_removed_by_reload_restart_and_timer() {
     let admin = &cluster().admin;
     let config = |n: u32| {
         format!(
-            "node.resync = '{}'\n[labels]\na = {n}\nonly{n} = 1\n[annotations]\nonly{n} = \" é\\n\\\"<{n}>\\t\"\n\
-             [resources]\n'example.com/only{n}' = {n}000",
+            "node.resync = '{}'\n[labels]\na = {n}\nonly{n} = 1\n[annotations]\nonly{n} = \" \
+             é\\n\\\"<{n}>\\t\"\n[resources]\n'example.com/only{n}' = {n}000",
             if n < 3 { "1h" } else { "1s" }
         )
     };

@@ -84,7 +84,8 @@ impl Agent {
     /// In the script, `fake FILE TEXT` covers a file.
     pub fn disguise(&mut self, script: &str) {
         let script = format!(
-            "fake() {{ f=$(mktemp); printf '%b\\n' \"$2\" >$f; mount --bind $f $1; }}\n{script}\nexec \"$@\""
+            "fake() {{ f=$(mktemp); printf '%b\\n' \"$2\" >$f; mount --bind $f $1; \
+             }}\n{script}\nexec \"$@\""
         );
         self.prefix =
             ["unshare", "--mount", "--uts", "bash", "-euc", &script, "-"].map(Into::into).into();

@@ -9,8 +9,7 @@ use std::{
 pub use hostlet::model::node::Node;
 use hostlet::{
     cluster::{
-        Client, Connection, Credential, Failure, Server,
-        kubeconfig::{self, Sources},
+        Client, Connection, Credential, Failure, Server, Sources, kubeconfig,
         watch::{Seen, Watcher},
     },
     pki::tls,

@@ -1,4 +1,5 @@
-//! What a scenario needs of a server, whichever kind it is: its address, and a way to get credentials.
+//! What a scenario needs of a server, whichever kind it is: its address, and a way to get
+//! credentials.
 
 use std::{
     fs,

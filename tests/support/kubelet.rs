@@ -33,9 +33,9 @@ impl Kubelet {
         write(
             "containerd.toml",
             format!(
-                "version = 2\nroot = '{at}/root'\nstate = '{at}/state'\ngrpc.address = '{at}/cri.sock'\n\
-                 [plugins]\n'io.containerd.grpc.v1.cri'.cni.conf_dir = '{at}/cni'\n\
-                 'io.containerd.internal.v1.opt'.path = '{at}/opt'\n"
+                "version = 2\nroot = '{at}/root'\nstate = '{at}/state'\ngrpc.address = \
+                 '{at}/cri.sock'\n[plugins]\n'io.containerd.grpc.v1.cri'.cni.conf_dir = \
+                 '{at}/cni'\n'io.containerd.internal.v1.opt'.path = '{at}/opt'\n"
             ),
         );
         let config = json!({

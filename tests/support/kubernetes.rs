@@ -92,7 +92,14 @@ impl Kubernetes {
             .unwrap()
             .to_owned();
         let api = if version.as_str() < "v1.31" { "v1beta3" } else { "v1beta4" };
-        fs::write(&config, format!("apiVersion: kubeadm.k8s.io/{api}\nkind: ClusterConfiguration\nkubernetesVersion: {version}")).unwrap();
+        fs::write(
+            &config,
+            format!(
+                "apiVersion: kubeadm.k8s.io/{api}\nkind: ClusterConfiguration\nkubernetesVersion: \
+                 {version}"
+            ),
+        )
+        .unwrap();
         self.kubeadm(&format!("init phase bootstrap-token --config={}", config.display()));
         self
     }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-const COLLECTORS: &str = "cpu meminfo loadavg stat vmstat pressure filesystem diskstats netdev sockstat filefd uname os time timex hwmon";
+const COLLECTORS: &str = "cpu meminfo loadavg stat vmstat pressure filesystem diskstats netdev \
+                          sockstat filefd uname os time timex hwmon";
 
-/// Runs node_exporter with hostlet's collectors. The exclusions are upstream's, which Debian changes.
+/// Runs node_exporter with hostlet's collectors. The exclusions are upstream's, which Debian
+/// changes.
 pub fn node_exporter_command(port: u16) -> String {
     let collectors: String =
         COLLECTORS.split(' ').map(|name| format!(" --collector.{name}")).collect();
     format!(
-        "prometheus-node-exporter --web.listen-address=127.0.0.1:{port} --web.disable-exporter-metrics \
-         --collector.disable-defaults{collectors} --collector.netdev.device-exclude= \
-         --collector.filesystem.mount-points-exclude='^/(dev|proc|run/credentials/.+|sys|var/lib/docker/.+)($|/)'"
+        "prometheus-node-exporter --web.listen-address=127.0.0.1:{port} \
+         --web.disable-exporter-metrics --collector.disable-defaults{collectors} \
+         --collector.netdev.device-exclude= \
+         --collector.filesystem.mount-points-exclude='^/(dev|proc|run/credentials/.+|sys|var/lib/\
+         docker/.+)($|/)'"
     )
 }
 

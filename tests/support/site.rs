@@ -72,7 +72,11 @@ impl Site {
     }
 
     pub fn set_ready(&self, name: &str, ready: bool) {
-        let ready = json!({"type": "Ready", "status": if ready { "True" } else { "Unknown" }, "lastTransitionTime": jiff::Timestamp::now()});
+        let ready = json!({
+            "type": "Ready",
+            "status": if ready { "True" } else { "Unknown" },
+            "lastTransitionTime": jiff::Timestamp::now(),
+        });
         self.admin.patch(
             &format!("/api/v1/nodes/{name}/status"),
             json!({"status": {"conditions": [ready]}}),
@@ -80,7 +84,15 @@ impl Site {
     }
 
     pub fn add_set(&self, name: &str, spec: Value) {
-        self.admin.create(NODE_SETS, json!({"apiVersion": "hostlet.dev/v1alpha1", "kind": "NodeSet", "metadata": {"name": name}, "spec": spec}));
+        self.admin.create(
+            NODE_SETS,
+            json!({
+                "apiVersion": "hostlet.dev/v1alpha1",
+                "kind": "NodeSet",
+                "metadata": {"name": name},
+                "spec": spec,
+            }),
+        );
     }
 
     pub fn edit_set(&self, name: &str, spec: Value) {

@@ -28,6 +28,7 @@ use crate::{
         facts::HARDWARE_SOURCES,
         names::LabelValue,
         problem::Problem,
+        text::some_of,
     },
     plan::{
         entry::Entry,
@@ -94,7 +95,8 @@ impl Discovery {
         let failures = take_hardware(&self.findings, devices.unwrap_or_default());
         for (name, error) in failures.iter().filter(|(name, _)| !self.unreadable.contains(name)) {
             info!(
-                "The hardware source {name} cannot be read, so its labels stay as they are: {error}."
+                "The hardware source {name} cannot be read, so its labels stay as they are: \
+                 {error}."
             );
         }
         self.unreadable = failures.into_iter().map(|(name, _)| name).collect();
@@ -207,5 +209,5 @@ fn take_files(findings: &Findings, folders: Folders) -> (Option<Problem>, Option
 /// `place` comes before a line's number.
 pub fn bad_lines(place: &str, listing: &Listing) -> Option<String> {
     let lines = listing.faults.iter().map(|(number, fault)| format!("{place}{number}: {fault}"));
-    Some(crate::model::text::some_of(lines)).filter(|text| !text.is_empty())
+    Some(some_of(lines)).filter(|text| !text.is_empty())
 }

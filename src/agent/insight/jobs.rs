@@ -1,6 +1,11 @@
 //! Keeps a loop running for each check and each label command.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Instant,
+};
 
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -48,7 +53,7 @@ pub struct Jobs {
     patterns: Patterns,
     secrets: watch::Sender<Arc<[PathBuf]>>,
     running: BTreeMap<Source, (Job, Task)>,
-    starting: std::sync::Weak<Starting>,
+    starting: Weak<Starting>,
 }
 
 impl Jobs {
@@ -88,7 +93,8 @@ impl Jobs {
         earlier.keys().for_each(|source| self.board.clear(&source.to_string()));
         self.findings.retain(|source| !earlier.contains_key(source));
 
-        // These have no result for a whole interval. Until then they pass, unless the Node says otherwise.
+        // These have no result for a whole interval. Until then they pass, unless the Node says
+        // otherwise.
         let slow =
             settings.checks.iter().filter(|check| matches!(check.probe, Probe::KernelLog(_)));
         self.findings.set(

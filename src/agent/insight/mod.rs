@@ -117,7 +117,8 @@ impl Insight {
         let _ = self.changes.clone().changed().await;
     }
 
-    /// Returns whether the findings have changed, and shows their conditions in `status` and the metrics.
+    /// Returns whether the findings have changed, and shows their conditions in `status` and the
+    /// metrics.
     pub fn take_news(&mut self) -> bool {
         let all = self.changes.borrow_and_update();
         if !all.has_changed() {

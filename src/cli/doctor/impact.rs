@@ -8,14 +8,9 @@ use serde_json::Value;
 
 use super::Findings;
 use crate::{
-    agent::survey::Survey,
+    agent::{insight::discover_once, survey::Survey},
     cli::options::Setup,
-    cluster::{
-        Client, Failure,
-        kubeconfig::{self, Sources},
-        paths,
-        watch::list,
-    },
+    cluster::{Client, Failure, Sources, kubeconfig, paths, watch::list},
     model::{meta::Partial, node::Node, problem::Problem},
     plan::{desired::Advertised, impact, write},
 };
@@ -32,7 +27,7 @@ pub async fn examine(
     let mut desired =
         Survey::once(None, settings).desired(&setup.name, settings, Advertised::default());
     desired.add_harmless_defaults();
-    crate::agent::insight::discover_once(settings).0.add_to(&mut desired);
+    discover_once(settings).0.add_to(&mut desired);
     let ours = write::creation(&desired, |_| true, Timestamp::now());
 
     let (nodes, _) = list::<Node>(&admin, paths::NODES, "").await.map_err(failed)?;

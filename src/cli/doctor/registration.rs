@@ -8,7 +8,7 @@ use super::Findings;
 use crate::{
     agent::{control, credential, report::Report},
     cli::options::Setup,
-    cluster::{Client, Credential, Failure, kubeconfig::Sources, paths, watch},
+    cluster::{Client, Credential, Failure, Sources, paths, watch},
     https,
     identity::{signing, store},
     model::{
@@ -98,10 +98,17 @@ fn port(setup: &Setup, agent: Option<&Report>) -> Result<String, Problem> {
     if let Some(port) = agent.and_then(|agent| agent.about.port) {
         return Ok(format!("The agent listens on port {port}"));
     }
-    https::bind(endpoint.listen).map(|_| format!("The endpoint can listen on {}", endpoint.listen)).map_err(|error| {
-        let remedy = "If a kubelet has it, set node.mode = \"companion\". Otherwise set endpoint.listen.";
-        Problem::blocking("NoEndpoint", format!("Cannot listen on {}: {error}", endpoint.listen), remedy)
-    })
+    https::bind(endpoint.listen)
+        .map(|_| format!("The endpoint can listen on {}", endpoint.listen))
+        .map_err(|error| {
+            let remedy = "If a kubelet has it, set node.mode = \"companion\". Otherwise set \
+                          endpoint.listen.";
+            Problem::blocking(
+                "NoEndpoint",
+                format!("Cannot listen on {}: {error}", endpoint.listen),
+                remedy,
+            )
+        })
 }
 
 fn clock(ours: Timestamp, theirs: Timestamp) -> Result<String, Problem> {
@@ -171,7 +178,14 @@ async fn rights(
             _ => "",
         };
         let name = if verb == "create" { "" } else { name.as_str() };
-        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+        let attributes = json!({
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+            "namespace": namespace,
+            "name": name,
+        });
         let review: Value = client
             .write(
                 Method::POST,

@@ -135,7 +135,8 @@ impl Keeper {
                 }
                 Ok(false) => {
                     let cause = format!(
-                        "Node {name} is an agent's, a kubelet's or an administrator's, so it is left alone"
+                        "Node {name} is an agent's, a kubelet's or an administrator's, so it is \
+                         left alone"
                     );
                     board.raise(
                         &action,
@@ -157,7 +158,8 @@ impl Keeper {
         }
     }
 
-    /// Works from the slot as it is now that its turn has come. Returns false if the Node is another's.
+    /// Works from the slot as it is now that its turn has come. Returns false if the Node is
+    /// another's.
     async fn sync(&self, writer: &mut Writer) -> Result<bool, Failure> {
         let (slot, client) = (self.slot.borrow().clone(), &self.controller.client);
         let (desired, path) = (slot.desired(), paths::node(&slot.host.name));
@@ -172,7 +174,12 @@ impl Keeper {
             }
             // An agent has taken it, and may not remove this label itself.
             Some(node) => {
-                let patch = json!({"metadata": {"resourceVersion": node.metadata.resource_version, "labels": {agentless::LABEL: null}}});
+                let patch = json!({
+                    "metadata": {
+                        "resourceVersion": node.metadata.resource_version,
+                        "labels": {agentless::LABEL: null},
+                    },
+                });
                 client.write(Method::PATCH, &path, &patch).await
             }
         };

@@ -148,7 +148,12 @@ impl Fleet {
             return;
         }
         for Node { metadata, .. } in dropped {
-            let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
+            let options = json!({
+                "preconditions": {
+                    "uid": metadata.uid,
+                    "resourceVersion": metadata.resource_version,
+                },
+            });
             match client
                 .write(Method::DELETE, &format!("{}/{}", paths::NODES, metadata.name), &options)
                 .await

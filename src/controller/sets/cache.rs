@@ -162,7 +162,8 @@ impl Cache {
             )),
             Ok(rule) => Ok(rule),
         };
-        // A set that is letting go no longer counts, or two that let go together would both leave it.
+        // A set that is letting go no longer counts, or two that let go together would both leave
+        // it.
         let is_shared = |node: &Word, mark: &Mark| {
             let mut others =
                 self.sets.iter().filter(|(other, _)| *other != uid).map(|(_, other)| other);

@@ -92,7 +92,8 @@ impl Shared {
             self.write_set(&set, "/status", json!({"status": status})).await?;
             log(&set, &status);
         }
-        // Those that only lose entries go first, so that a counted set is not above its number meanwhile.
+        // Those that only lose entries go first, so that a counted set is not above its number
+        // meanwhile.
         edits.sort_by_key(|edit| !edit.add.is_empty());
         edits.truncate(MAX_EDITS);
         let (leaving, joining) = edits.into_iter().partition(|edit| edit.add.is_empty());

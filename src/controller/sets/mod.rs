@@ -4,6 +4,7 @@ mod cache;
 mod keeper;
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -37,7 +38,7 @@ pub async fn run(controller: &Controller) {
     });
     let mut watcher =
         Watcher::<NodeSet>::new(controller.client.clone(), paths::NODE_SETS, String::new());
-    let (mut keepers, mut nodes) = (std::collections::HashMap::new(), None);
+    let (mut keepers, mut nodes) = (HashMap::new(), None);
     let (started, mut was_served) = (Instant::now(), false);
     loop {
         match watcher.next().await {

@@ -62,9 +62,8 @@ pub fn parse(parameters: &str, allowed: &[String], now: Timestamp) -> Result<Que
             // kubectl adds this for --request-timeout.
             "timeout" => {}
             _ => {
-                return Err(bad(
-                    "one of query, sinceTime, untilTime, tailLines, boot, pattern, priority and follow",
-                ));
+                return Err(bad("one of query, sinceTime, untilTime, tailLines, boot, pattern, \
+                                priority and follow"));
             }
         }
     }
@@ -123,7 +122,11 @@ mod tests {
 
     #[test]
     fn parameters_are_read() {
-        let query = read("query=db&query=postgresql@15-main.service&sinceTime=1d&untilTime=2027-01-01T13:00:00+01:00&priority=err&follow").unwrap();
+        let query = read(
+            "query=db&query=postgresql@15-main.service&sinceTime=1d&untilTime=2027-01-01T13:00:\
+             00+01:00&priority=err&follow",
+        )
+        .unwrap();
         assert_eq!(
             query.units.iter().map(Unit::as_str).collect::<Vec<_>>(),
             ["db.service", "postgresql@15-main.service"]

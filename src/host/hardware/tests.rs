@@ -72,14 +72,17 @@ fn a_gpu_server() {
         Hardware::of(tree, Some(cpuid(b"GenuineIntel", 0x806f8, 1 << 25 | 1 << 28, 1 << 16)));
     assert_labels(
         &machine,
-        "cpu-cpuid.AESNI cpu-cpuid.AVX cpu-cpuid.AVX512F cpu-cpuid.X86_64_V1 cpu-hardware_multithreading
+        "cpu-cpuid.AESNI cpu-cpuid.AVX cpu-cpuid.AVX512F cpu-cpuid.X86_64_V1 \
+         cpu-hardware_multithreading
          cpu-model.vendor_id=Intel cpu-model.family=6 cpu-model.id=143 cpu-model.hypervisor=none
          cpu-pstate.status=active cpu-pstate.turbo cpu-pstate.scaling_governor=performance
          kernel-version.full=5.14.0-427.el9.x86_64 kernel-version.major=5 kernel-version.minor=14
-         kernel-version.revision=0 kernel-selinux.enabled kernel-config.NO_HZ kernel-config.NO_HZ_FULL
+         kernel-version.revision=0 kernel-selinux.enabled kernel-config.NO_HZ \
+         kernel-config.NO_HZ_FULL
          memory-numa memory-nv.present memory-nv.dax network-sriov.capable rdma.capable
          pci-0302_10de.present pci-0302_10de.sriov.capable storage-nonrotationaldisk
-         system-os_release.ID=rhel system-os_release.VERSION_ID=9.4 system-os_release.VERSION_ID.major=9
+         system-os_release.ID=rhel system-os_release.VERSION_ID=9.4 \
+         system-os_release.VERSION_ID.major=9
          system-os_release.VERSION_ID.minor=4 hostlet.dev/dmi.vendor=Dell_Inc
          hostlet.dev/dmi.product=PowerEdge_XE9680 hostlet.dev/virtualization=none",
     );
@@ -111,8 +114,10 @@ fn a_cloud_vm() {
     let cpuid =
         Cpuid { unusable: Some("AVX512"), ..cpuid(b"AuthenticAMD", 0xa0_0f11, 1 << 31, 1 << 16) };
     let expected = format!(
-        "cpu-cpuid.HYPERVISOR cpu-cpuid.X86_64_V1 cpu-hardware_multithreading=false cpu-model.vendor_id=AMD
-         cpu-model.family=25 cpu-model.id=1 cpu-model.hypervisor=kvm kernel-version.full=5.15.167.4-cloud
+        "cpu-cpuid.HYPERVISOR cpu-cpuid.X86_64_V1 cpu-hardware_multithreading=false \
+         cpu-model.vendor_id=AMD
+         cpu-model.family=25 cpu-model.id=1 cpu-model.hypervisor=kvm \
+         kernel-version.full=5.15.167.4-cloud
          memory-swap system-os_release.ID=centos system-os_release.VERSION_ID=7__Core
          hostlet.dev/dmi.product=n_code__{} hostlet.dev/virtualization=kvm",
         "x".repeat(55)
@@ -134,8 +139,11 @@ fn an_arm_board() {
     ]);
     assert_labels(
         &Hardware::of(tree, None),
-        "cpu-cpuid.FP cpu-cpuid.ASIMD cpu-cpuid.CRC32 cpu-hardware_multithreading=false cpu-model.vendor_id=ARM
-         cpu-model.family=15 cpu-model.id=53379 kernel-version.full=5.4.51-v8 kernel-version.major=5
-         kernel-version.minor=4 kernel-version.revision=51 usb-fe_1a6e_089a.present hostlet.dev/virtualization=none",
+        "cpu-cpuid.FP cpu-cpuid.ASIMD cpu-cpuid.CRC32 cpu-hardware_multithreading=false \
+         cpu-model.vendor_id=ARM
+         cpu-model.family=15 cpu-model.id=53379 kernel-version.full=5.4.51-v8 \
+         kernel-version.major=5
+         kernel-version.minor=4 kernel-version.revision=51 usb-fe_1a6e_089a.present \
+         hostlet.dev/virtualization=none",
     );
 }

@@ -1,6 +1,6 @@
 //! CPU time, the scheduler's counters and the load.
 
-use std::io;
+use std::{collections::BTreeMap, io};
 
 use nix::unistd::{SysconfVar, sysconf};
 
@@ -41,8 +41,7 @@ pub fn times(tree: &Tree, stat: &str, out: &mut Exposition) -> io::Result<()> {
 }
 
 fn throttles<'a>(folder: &Tree, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
-    let (mut cores, mut packages) =
-        (std::collections::BTreeMap::new(), std::collections::BTreeMap::new());
+    let (mut cores, mut packages) = (BTreeMap::new(), BTreeMap::new());
     for cpu in cpus.map(|cpu| folder.under(&format!("cpu{cpu}"))) {
         // Either every CPU counts these, or none does.
         let Some(count) = cpu.value::<u64>("thermal_throttle/core_throttle_count") else { break };

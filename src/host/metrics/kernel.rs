@@ -88,7 +88,7 @@ pub fn uname(_: &Tree, out: &mut Exposition) -> io::Result<()> {
 
 pub fn os(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     const FIELDS: &str = "build_id id id_like image_id image_version name pretty_name variant \
-        variant_id version version_codename version_id";
+                          variant_id version version_codename version_id";
     let release = tree.os_release()?;
     let field =
         |name: &'static str| (name, release.get(&name.to_uppercase()).map_or("", String::as_str));

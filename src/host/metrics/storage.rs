@@ -15,9 +15,9 @@ use crate::{
 
 /// Whether a mount holds data, as opposed to the kernel's interfaces or a container's layers.
 fn holds_data(mount: &Mount) -> bool {
-    const KINDS: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs fusectl \
-        hugetlbfs iso9660 mqueue nsfs overlay proc procfs pstore rpc_pipefs securityfs selinuxfs squashfs \
-        sysfs tracefs";
+    const KINDS: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs \
+                         fusectl hugetlbfs iso9660 mqueue nsfs overlay proc procfs pstore \
+                         rpc_pipefs securityfs selinuxfs squashfs sysfs tracefs";
     const BELOW: [&str; 6] = [
         "/dev/",
         "/proc/",

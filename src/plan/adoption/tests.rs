@@ -1,7 +1,10 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::plan::{conditions, desired::Desired, entry::Entry, record::Source, write};
+use crate::{
+    model::node::Address,
+    plan::{conditions, desired::Desired, entry::Entry, record::Source, write},
+};
 
 struct Process {
     holder: String,
@@ -30,7 +33,7 @@ impl Process {
     fn register(&mut self) -> Node {
         let mut desired = Desired::empty("n".parse().unwrap());
         desired.add_info(&self.system, None);
-        let addresses = vec![crate::model::node::Address::internal(self.address[0])];
+        let addresses = vec![Address::internal(self.address[0])];
         let holder = Entry::annotation(HOLDER_ANNOTATION, &self.holder);
         desired.add(&Source::Core, [holder, Entry::Addresses(addresses)]);
         self.claim.confirmed();

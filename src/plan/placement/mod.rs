@@ -99,7 +99,8 @@ impl Situation<'_> {
         node.get(&wanted.key).is_some_and(|there| there != wanted && !is_ours_alone(there))
     }
 
-    /// Members stay while they qualify, and in an outage while they are candidates. Vacancies are filled in the order of names.
+    /// Members stay while they qualify, and in an outage while they are candidates. Vacancies are
+    /// filled in the order of names.
     fn members(
         &self,
         rule: &Rule,

@@ -77,7 +77,8 @@ impl Rule {
             || self.template.keys().any(|mark| old.get(&mark.key) != new.get(&mark.key))
     }
 
-    /// Why a counted set must hold still: so many Nodes are gone that the fault is likelier the network's.
+    /// Why a counted set must hold still: so many Nodes are gone that the fault is likelier the
+    /// network's.
     pub fn outage(&self) -> Option<String> {
         let least = 3.max(self.candidates * 55 / 100 + 1);
         self.spec.replicas.filter(|_| self.lost.len() >= least)?;

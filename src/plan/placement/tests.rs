@@ -28,7 +28,14 @@ impl World {
     fn set_ready(&mut self, n: usize, ready: bool, hour: i64) {
         let (status, at) =
             (if ready { "True" } else { "Unknown" }, Timestamp::from_second(hour * 3600).unwrap());
-        self.patch(&format!("n{n}"), &json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at}]}}));
+        self.patch(
+            &format!("n{n}"),
+            &json!({
+                "status": {
+                    "conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at}],
+                },
+            }),
+        );
     }
 
     fn add(&mut self, spec: Value) {
@@ -85,8 +92,16 @@ impl World {
 }
 
 fn counted(replicas: Option<usize>, key: &str, value: &str) -> Value {
-    let template = json!({"labels": {key: value}, "taints": [{"key": key, "value": value, "effect": "NoSchedule"}]});
-    json!({"selector": {}, "conditions": [{"type": "Ready", "status": "True"}], "replicas": replicas, "template": template})
+    let template = json!({
+        "labels": {key: value},
+        "taints": [{"key": key, "value": value, "effect": "NoSchedule"}],
+    });
+    json!({
+        "selector": {},
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "replicas": replicas,
+        "template": template,
+    })
 }
 
 #[test]
@@ -148,7 +163,10 @@ fn whatever_happens_it_converges_stays_within_n_and_removes_only_its_own() {
             let replicas = rng.bool().then(|| rng.usize(..5));
             counted(replicas, rng.choice(["x", "y"]).unwrap(), rng.choice(["1", "2"]).unwrap())
         };
-        let theirs = json!({"metadata": {"labels": {"x": "1"}}, "spec": {"taints": [{"key": "y", "value": "2", "effect": "NoSchedule"}]}});
+        let theirs = json!({
+            "metadata": {"labels": {"x": "1"}},
+            "spec": {"taints": [{"key": "y", "value": "2", "effect": "NoSchedule"}]},
+        });
         world.patch("n1", &theirs);
         (0..3).for_each(|_| world.add(spec(&mut rng)));
         for hour in 0..30 {

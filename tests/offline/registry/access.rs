@@ -88,7 +88,14 @@ fn the_proxy_reaches_only_the_node_that_was_named() {
     admin.create("/api/v1/nodes", claims);
     assert_eq!(fetch().code, 421);
 
-    admin.patch_node("liar", json!({"metadata": {"annotations": {"hostlet.dev/endpoint-key": format!("sha256:{}", "0".repeat(64))}}}));
+    admin.patch_node(
+        "liar",
+        json!({
+            "metadata": {
+                "annotations": {"hostlet.dev/endpoint-key": format!("sha256:{}", "0".repeat(64))},
+            },
+        }),
+    );
     assert_has(fetch().body, "does not hold the Node's key");
     let put = Request::put("/api/v1/nodes/victim/proxy/healthz").body(Default::default()).unwrap();
     assert_eq!(admin.raw(None, put).code, 405);

@@ -111,7 +111,8 @@ fn a_silent_host_turns_unknown_but_not_because_the_registry_was_away() {
     away.start().wait_until_current();
     drop(dead);
 
-    // This one's last renewal is over a minute old by the end, but the registry has not listened for that long.
+    // This one's last renewal is over a minute old by the end, but the registry has not listened
+    // for that long.
     relay.set_up(false);
     let silenced = std::time::Instant::now();
     cluster().host().signal(Signal::SIGSTOP);
