@@ -27,14 +27,14 @@ const SECTIONS: [Section; 12] = [
     ("idle", agent::idle),
     ("repair", agent::repair),
     ("checks", agent::checks),
-    ("outage", recovery::outage),
-    ("rotation", recovery::rotation),
     ("endpoint", endpoint::run),
     ("commands", commands::run),
     ("registry", registry::beside_kubernetes),
     ("heartbeats", registry::heartbeats),
     ("controller", controller::run),
     ("fleet", fleet::run),
+    ("outage", recovery::outage),
+    ("rotation", recovery::rotation),
 ];
 
 fn main() -> ExitCode {

@@ -100,7 +100,7 @@ pub async fn run(
 ) -> Result<(), Problem> {
     let (stop, hangup) = (signals::stop_requested()?, signals::hangups()?);
     let monitor = Monitor::default();
-    let about = watch::Sender::new(About::new(&name, configuration.settings.node.mode));
+    let about = watch::Sender::new(About::new(&name, &configuration));
     let (reload_requests, reloads) = mpsc::channel(8);
     let control = Control::open(&state, &monitor, about.subscribe(), reload_requests)?;
     info!("hostlet {VERSION} is starting for Node {name}.");
@@ -285,7 +285,7 @@ impl Agent {
             self.monitor.board.retain(|topic| {
                 [credential::TOPIC, CONFIGURATION].contains(&topic) || insight::is_topic(topic)
             });
-            self.about.send_replace(About::new(&self.name, self.configuration.settings.node.mode));
+            self.about.send_replace(About::new(&self.name, &self.configuration));
         }
     }
 

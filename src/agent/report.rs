@@ -9,7 +9,7 @@ use super::survey::Survey;
 use crate::{
     cluster::Credential,
     model::{VERSION, declared::Mode, lease, names::NodeName, node::Condition, problem::Problem},
-    service::{systemd, vitals::Monitor},
+    service::{configuration::Configuration, systemd, vitals::Monitor},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct About {
     pub name: NodeName,
     pub mode: Mode,
     pub version: String,
+    /// The main file of its configuration, if there is one.
+    pub config: Option<std::path::PathBuf>,
     pub server: Option<String>,
     pub identity: Option<String>,
     pub addresses: Vec<IpAddr>,
@@ -39,11 +41,12 @@ pub struct Report {
 }
 
 impl About {
-    pub(super) fn new(name: &NodeName, mode: Mode) -> Self {
+    pub(super) fn new(name: &NodeName, configuration: &Configuration) -> Self {
         let (server, identity, addresses, port) = Default::default();
         Self {
             name: name.clone(),
-            mode,
+            mode: configuration.settings.node.mode,
+            config: configuration.file(),
             version: VERSION.into(),
             server,
             identity,

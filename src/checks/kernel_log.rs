@@ -81,6 +81,7 @@ impl Patterns {
         // Twice what the reader takes in before it lets the checks run.
         let (sender, matches) = mpsc::channel(128);
         let mut waiting = lock(&self.0);
+        let _ = waiting.blind.clone().map(|why| sender.try_send(Outcome::Unknown(why)));
         waiting.checks.retain(|(_, check)| !check.is_closed());
         waiting.checks.push((pattern.clone(), sender));
         Matches(matches, self.clone())
@@ -98,7 +99,11 @@ impl Patterns {
     }
 
     pub fn set_blind(&self, why: Option<String>) {
-        lock(&self.0).blind = why;
+        let mut waiting = lock(&self.0);
+        for (_, check) in &waiting.checks {
+            let _ = why.clone().map(|why| check.try_send(Outcome::Unknown(why)));
+        }
+        waiting.blind = why;
     }
 }
 

@@ -1,10 +1,13 @@
 //! `hostlet check`.
 
+use std::path::PathBuf;
+
 use super::{Failed, Options, Outcome, options::Setup, print};
 use crate::{
     agent::insight::discover_once,
     cluster::{Sources, kubeconfig},
-    model::text::some_of,
+    config::{Invitation, ServingCertificate, Settings, TokenSource, Trust},
+    model::{check::Probe, text::some_of},
     plan::refusal::is_restricted_label,
 };
 
@@ -30,8 +33,37 @@ pub fn run(options: &Options) -> Outcome {
         declared.resources.len(),
         settings.checks.len(),
     ))?;
+    for path in named_files(settings).filter(|path| path.try_exists().is_ok_and(|exists| !exists)) {
+        print(format!("Note: {} does not exist.\n", path.display()))?;
+    }
     match some_of(declared.labels.keys().filter(|key| is_restricted_label(key.as_str()))) {
         none if none.is_empty() => Ok(()),
         keys => print(format!("Note: a node's own credential may not set {keys}.\n")),
     }
+}
+
+/// They may be put in place later, so a missing one is no error.
+fn named_files(settings: &Settings) -> impl Iterator<Item = &PathBuf> {
+    let mut files: Vec<&PathBuf> =
+        settings.label_commands.iter().map(|job| &job.command.program).collect();
+    for check in &settings.checks {
+        if let Probe::Command(command, _) = &check.probe {
+            files.push(&command.program);
+        }
+    }
+    files.retain(|program| program.components().count() > 1);
+    if let Some(endpoint) = &settings.endpoint {
+        files.extend(&endpoint.client_ca);
+        if let ServingCertificate::Files { certificate, key } = &endpoint.certificate {
+            files.extend([certificate, key]);
+        }
+    }
+    if let Some(Invitation { token: TokenSource::File(file), .. }) = &settings.join {
+        files.push(file);
+    }
+    if let Some(Invitation { trust: Trust::File(file), .. }) = &settings.join {
+        files.push(file);
+    }
+    files.dedup();
+    files.into_iter()
 }

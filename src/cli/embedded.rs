@@ -10,6 +10,7 @@ use crate::{
         watch::{Seen, Watcher},
     },
     config::{KUBELET_PORT, Listen, Location, Settings},
+    identity::store,
     model::{
         declared::Mode,
         names::NodeName,
@@ -27,6 +28,9 @@ use crate::{
 const CONFIGURATION: &str = "embedded.toml";
 const AGENT_KUBECONFIG: &str = "agent.kubeconfig";
 const STARTER: &str = r#"# Read by `hostlet run --embedded`. Save a change, and the Node follows.
+[cluster]
+kubeconfig = "registry/agent.kubeconfig"
+
 [node]
 resync = "2s"
 
@@ -40,6 +44,8 @@ pub fn run(options: &Options) -> Outcome {
     logging::start(&[("NODE", name.as_str())]);
     let (folder, for_controller) = (registry::folder(&state), options.configuration()?);
     let (admin, credential) = (folder.file(ADMIN_KUBECONFIG), folder.file(AGENT_KUBECONFIG));
+    // There is no cluster here to have left.
+    store::set_left(&state, false)?;
     let last_port = kubeconfig::load(&admin, &mut Sources::default())
         .map_or(0, |admin| admin.server.host_and_port().1);
 

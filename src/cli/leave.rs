@@ -15,6 +15,15 @@ use crate::{
 pub fn run(options: &Options) -> Outcome {
     let Setup { name, configuration, state } = options.setup()?;
     let (settings, system) = (&configuration.settings, host::facts::system(&System::default()));
+    if !state.path().exists() {
+        let cause = format!("There is no state folder {}", state.path().display());
+        return Err(Problem::blocking(
+            "StateFolder",
+            cause,
+            "Give the --config or --state-dir that the agent runs with.",
+        )
+        .into());
+    }
     store::set_left(&state, true)?;
     // The answer comes once the agent has stopped writing, so nothing removed below comes back.
     if let Err(error) = control::reload(&state)

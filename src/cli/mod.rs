@@ -61,7 +61,7 @@ enum Command {
     Render(render::Arguments),
     /// Ask the running agent how it is. Exits 0 only if it is registered and current
     Status(status::Arguments),
-    /// Have the running agent apply its configuration, and say whether it could
+    /// Have the running agent apply its configuration, and fail if that is not valid
     Reload,
     /// Get this host a credential. The arguments of `kubeadm join` work as they are
     Join(join::Arguments),
@@ -114,13 +114,13 @@ pub fn main() -> ExitCode {
         Command::Controller => controller::run(&options),
         Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Peephole => peephole::run(),
-        Command::Check => check::run(&options),
-        Command::Render(arguments) => render::run(&options, &arguments),
+        Command::Check => check::run(&options.or_the_agents()),
+        Command::Render(arguments) => render::run(&options.or_the_agents(), &arguments),
         Command::Status(arguments) => status::run(&options, &arguments),
         Command::Reload => reload::run(&options),
         Command::Join(arguments) => join::run(&options, &arguments),
         Command::Leave => leave::run(&options),
-        Command::Doctor(arguments) => doctor::run(&options, &arguments),
+        Command::Doctor(arguments) => doctor::run(&options.or_the_agents(), &arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };
     let (code, problem) = match outcome {

@@ -6,7 +6,10 @@ use clap::{Args, ValueHint};
 
 use super::{Failed, Outcome};
 use crate::{
-    agent::memory::{self, Memory},
+    agent::{
+        control,
+        memory::{self, Memory},
+    },
     config::{Location, Settings},
     host,
     model::{facts::System, names::NodeName, problem::Problem},
@@ -33,6 +36,12 @@ pub struct Setup {
 }
 
 impl Options {
+    /// With no --config, the file that the running agent has, such as an embedded one's.
+    pub fn or_the_agents(&self) -> Self {
+        let running = || control::status(&self.state(None)).ok()?.about.config;
+        Self { config: self.config.clone().or_else(running), ..self.clone() }
+    }
+
     pub fn configuration(&self) -> Outcome<Configuration> {
         Ok(Configuration::load(Location::new(self.config.clone()))?)
     }

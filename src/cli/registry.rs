@@ -100,16 +100,14 @@ pub fn run(options: &Options, command: &Command) -> Outcome {
                 .into()),
             }
         }
-        Command::Revoke { node, user, .. } => {
-            let user = node
-                .as_ref()
-                .map(NodeName::user)
-                .or(user.as_ref().map(ToString::to_string))
-                .unwrap_or_default();
-            open()?.revoke(&user)?;
-            // By then a running registry has read it, and a new certificate is clear of it.
-            std::thread::sleep(registry::ROUND * 2);
-            print(format!("Every certificate that {user} has been given is void.\n"))
+        Command::Revoke { node: Some(node), .. } => {
+            revoke(open()?, &node.user(), |database| database.has_node(node.as_str()))
+        }
+        Command::Revoke { user, .. } => {
+            let user = user.as_ref().map_or("", NodeName::as_str);
+            revoke(open()?, user, |database| {
+                Ok(database.setting::<bool>(&issued_to(user))?.is_some())
+            })
         }
         Command::Backup { file } => {
             open()?.back_up(file)?;
@@ -194,6 +192,34 @@ pub fn control(
     })
 }
 
+/// The setting that says that `registry kubeconfig` has had this user.
+fn issued_to(user: &str) -> String {
+    format!("user {user}")
+}
+
+/// An unknown name is revoked too, since a Node may have been deleted. But it may be a slip.
+fn revoke(
+    mut database: Database,
+    user: &str,
+    is_known: impl Fn(&mut Database) -> Result<bool, Problem>,
+) -> Outcome {
+    database.revoke(user)?;
+    // By then a running registry has read it, and a new certificate is clear of it.
+    std::thread::sleep(registry::ROUND * 2);
+    if !is_known(&mut database)? {
+        let cause = format!(
+            "The registry knows no {user}, though any certificate of that name is now void"
+        );
+        return Err(Problem::blocking(
+            "UnknownName",
+            cause,
+            "Check the spelling. A user needs --user.",
+        )
+        .into());
+    }
+    print(format!("Every certificate that {user} has been given is void.\n"))
+}
+
 fn life(ttl: Duration) -> SignedDuration {
     ttl.try_into().unwrap_or(SignedDuration::ZERO)
 }
@@ -230,6 +256,7 @@ fn credential(
         (database.authority()?, own::server(&public_address(&mut database)?)?);
     let grant =
         Grant { user: user.map_or(usual, NodeName::as_str), group, names: &[], life: life(ttl) };
+    database.set(&issued_to(grant.user), true)?;
     let issued = authority.issue(grant, Timestamp::now()).map_err(Problem::from)?;
     print(kubeconfig::write(&server, &authority.roots, Some(&issued)))
 }

@@ -104,7 +104,7 @@ impl Credential {
             _ => Problem::passing(
                 "ApiUnavailable",
                 format!("The API server {server} is unavailable: {failure}"),
-                "Check the server and the network; hostlet keeps trying.",
+                "Check the server, its port and the network.",
             ),
         }
     }
@@ -115,7 +115,8 @@ impl Credential {
     }
 
     fn unauthorized(&self, now: Timestamp) -> Problem {
-        const REPLACE: &str = "Replace the credential; hostlet picks it up with no restart.";
+        const REPLACE: &str =
+            "Join again, or replace the credential; hostlet picks it up with no restart.";
         match self.identity.as_ref().map(|identity| &identity.certificate) {
             Some(certificate) if certificate.not_after < now => {
                 let cause = format!("The client certificate expired at {}", certificate.not_after);

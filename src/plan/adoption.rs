@@ -17,6 +17,7 @@ use crate::model::{
     declared::Mode,
     facts::System,
     lease::{self, Lease},
+    meta::Metadata,
     names::NodeName,
     node::Node,
     problem::Problem,
@@ -46,6 +47,8 @@ pub struct Claim {
     /// The holder that this process took over from. If it returns, it was alive.
     displaced: Option<String>,
     silence: Silence,
+    /// Has the version at which the Node last named this process.
+    held_at: Metadata,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
@@ -66,7 +69,11 @@ impl Claim {
             return Err(foreign(node));
         }
         let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
+        // The server was restored from a backup, which names an earlier run of ours.
+        let rolled_back =
+            node.metadata.is_older_than(&self.held_at) && is_this_hosts(node, me.system);
         let mine = unclaimed
+            || rolled_back
             || is_agentless(node)
             || holder == Some(me.holder)
             || match self.standing {
@@ -90,7 +97,8 @@ impl Claim {
     }
 
     /// The Node now names this process.
-    pub fn confirmed(&mut self) {
+    pub fn confirmed(&mut self, node: &Node) {
+        self.held_at.resource_version.clone_from(&node.metadata.resource_version);
         (self.standing, self.silence) = (Standing::Holding, Silence::default());
     }
 

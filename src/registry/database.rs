@@ -54,6 +54,22 @@ impl Database {
     /// Founds a registry if the folder has none. The caller holds the folder's lock.
     pub fn open_or_create(folder: &StateDir) -> Result<Self, Problem> {
         if !folder.file(FILE).exists() {
+            let mut files = std::fs::read_dir(folder.path())
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            if let Some(other) =
+                files.find(|path| path.extension().is_some_and(|extension| extension == "db"))
+            {
+                let cause = format!("There is no {FILE}, and {} may be a backup", other.display());
+                return Err(Problem::blocking(
+                    "Database",
+                    cause,
+                    format!("Rename it to {FILE}, or move it away to found a new registry."),
+                ));
+            }
+            tracing::info!("Founding a registry, with a new CA, in {}.", folder.path().display());
             // SQLite gives its other files this one's mode.
             folder.write(FILE, b"")?;
         }
@@ -224,6 +240,12 @@ impl Database {
         self.with(|c| {
             c.execute("DELETE FROM tokens WHERE substr(token, 1, 6) = ?", [id])
                 .map(|count| count > 0)
+        })
+    }
+
+    pub fn has_node(&mut self, name: &str) -> Result<bool, Problem> {
+        self.with(|c| {
+            c.prepare("SELECT 1 FROM objects WHERE kind = 'nodes' AND name = ?")?.exists([name])
         })
     }
 

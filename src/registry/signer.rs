@@ -47,9 +47,9 @@ fn judge(
     };
     let own = object.spec.username == request.user;
     match (object.spec.signer_name.as_str(), &request.names[..]) {
-        (CLIENT_SIGNER, []) if !own && is_live(node) => {
-            Verdict::Refuse("that Node is live, and only its own credential may renew it")
-        }
+        (CLIENT_SIGNER, []) if !own && is_live(node) => Verdict::Refuse(
+            "that Node is live; if its host is gone or has left, delete the Node first",
+        ),
         (CLIENT_SIGNER, []) => Verdict::Sign,
         (SERVING_SIGNER, [_, ..]) if !own => {
             Verdict::Refuse("only a node itself may request its serving certificate")
@@ -57,7 +57,9 @@ fn judge(
         (SERVING_SIGNER, names @ [_, ..])
             if names.iter().any(|name| own_names.contains(name) || name.contains('*')) =>
         {
-            Verdict::Refuse("with one of those names, its holder could pass for the registry")
+            Verdict::Refuse(
+                "it has a name or address of the registry's own host, and could pass for the registry",
+            )
         }
         (SERVING_SIGNER, [_, ..]) if object.condition("Approved").is_some() => Verdict::Sign,
         (SERVING_SIGNER, [_, ..]) => Verdict::Wait,

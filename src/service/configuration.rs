@@ -45,6 +45,11 @@ impl Configuration {
         Self { adjust: Box::new(adjust), ..self }
     }
 
+    /// The main file, unless it is the default one and absent.
+    pub fn file(&self) -> Option<std::path::PathBuf> {
+        std::path::absolute(&self.location.file).ok().filter(|_| self.location.required)
+    }
+
     pub fn files(&self) -> &Files {
         &self.files
     }

@@ -249,7 +249,7 @@ impl Reconciler {
             self.writer.update(&client, &desired, &self.unapplied, &mut node, heartbeat).await;
         self.note_version(&node);
         if adoption::holder(&node) == Some(&self.context.holder) {
-            self.claim.confirmed();
+            self.claim.confirmed(&node);
             self.begin_tenure(goal, &node, "Adopted");
         }
         self.record_events(&before, &node);

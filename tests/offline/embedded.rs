@@ -42,6 +42,8 @@ fn it_shows_the_node_follows_the_file_and_finds_the_node_again() {
         "{sockets:?}"
     );
 
+    let state = home.path().join("hostlet");
+    try_run(Command::new(binary()).arg("doctor").arg("--state-dir").arg(state)).ok();
     process.signal(Signal::SIGINT);
     assert_eq!(process.exit(), Some(0));
     let _taken = TcpListener::bind(admin.client.credential().server.host_and_port()).unwrap();

@@ -36,7 +36,7 @@ impl Process {
         let addresses = vec![Address::internal(self.address[0])];
         let holder = Entry::annotation(HOLDER_ANNOTATION, &self.holder);
         desired.add(&Source::Core, [holder, Entry::Addresses(addresses)]);
-        self.claim.confirmed();
+        self.claim.confirmed(&Node::default());
         write::creation(&desired, |_| true, Timestamp::UNIX_EPOCH)
     }
 

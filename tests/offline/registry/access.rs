@@ -56,6 +56,7 @@ fn a_lost_host_a_user_and_a_token_can_be_revoked() {
     let user = Api::of(&cluster().issue("--user pat"));
     user.get("/api/v1/nodes");
 
+    assert_eq!(cluster().host().run("registry revoke pat").code, Some(1));
     cluster().command("revoke lost");
     cluster().command("revoke --user pat");
     cluster().command(&format!("revoke --token {}", &join.split(' ').nth(3).unwrap()[..6]));

@@ -42,21 +42,27 @@ fn no_acknowledged_write_is_lost_to_a_kill() {
 
 #[test]
 fn a_backup_of_a_running_registry_restores_its_nodes_and_its_trust() {
-    let (registry, agent) = (cluster(), Agent::registered(cluster(), "kept", "labels.a = 1"));
+    let (registry, mut agent) = (cluster(), Agent::registered(cluster(), "kept", "labels.a = 1"));
     let (uid, backup) =
         (registry.admin.node("kept").unwrap().metadata.uid, registry.file("backup.db"));
     registry.command(&format!("backup {}", backup.display()));
     assert_eq!(registry.host().run(&format!("registry backup {}", backup.display())).code, Some(1));
+    agent.start().wait_until_current();
     let later = registry.admin.create("/api/v1/nodes", json!({"metadata": {"name": "later"}}));
 
     registry.host().kill();
     registry.host().wipe_state();
     fs::create_dir_all(registry.host().file("state/registry")).unwrap();
-    fs::copy(&backup, registry.host().file("state/registry/registry.db")).unwrap();
+    let [misnamed, named] = ["monday.db", "registry.db"]
+        .map(|name| registry.host().file(&format!("state/registry/{name}")));
+    fs::copy(&backup, &misnamed).unwrap();
+    assert_has(registry.host().run("registry serve").stderr, "Rename it");
+    fs::rename(misnamed, named).unwrap();
     registry.restart();
 
     agent.reconfigure("labels.a = 2");
     assert_eq!(registry.admin.wait_for_label("kept", "a", Some("2")).metadata.uid, uid);
+    assert!(!agent.log().contains("held by another"));
     assert!(
         registry.admin.node("later").is_none()
             && version(&registry.admin.get("/api/v1/nodes/kept")) > version(&later)
