@@ -60,8 +60,8 @@ fn journal(report: &mut Report, cluster: &Cluster) {
     let now = jiff::Timestamp::now().as_microsecond();
     let entry = |n: i64| {
         format!(
-            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={n}\n_BOOT_ID={:032}\\
-             n_SYSTEMD_UNIT=db.service\nMESSAGE=checkpoint {n} is complete\n\n",
+            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={n}\n_BOOT_ID={:032}\n\
+             _SYSTEMD_UNIT=db.service\nMESSAGE=checkpoint {n} is complete\n\n",
             now - 200_000 + n,
             1
         )

@@ -6,9 +6,9 @@ pub mod kernel_log;
 mod mount;
 pub mod network;
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::command::{Ended, Runner};
 use crate::{
@@ -32,6 +32,15 @@ impl Pace {
     }
 }
 
+/// The time until the next multiple of `interval` since this process first asked. Probes that keep
+/// to it share one wake-up, which costs more than they do. Each host's beat has its own length.
+fn until_beat(interval: Duration) -> Duration {
+    static BEAT: LazyLock<(Instant, f64)> =
+        LazyLock::new(|| (Instant::now(), 0.95 + fastrand::f64() / 10.0));
+    let (since, length) = (BEAT.0.elapsed().as_secs_f64(), interval.mul_f64(BEAT.1));
+    length.mul_f64(1.0 - (since / length.as_secs_f64()).fract())
+}
+
 /// Gives one result of a probe after another.
 pub struct Prober {
     runner: Runner,
@@ -52,8 +61,13 @@ impl Prober {
         probe: &Probe,
         &Schedule { interval, timeout, .. }: &Schedule,
     ) -> Outcome {
-        if !matches!(probe, Probe::KernelLog(_)) {
-            self.pace.turn(interval).await;
+        match probe {
+            Probe::KernelLog(_) => {}
+            Probe::Network(_) | Probe::Mount(_) if self.pace.0.is_some() => {
+                sleep(until_beat(interval)).await
+            }
+            // Processes are costly enough to be worth spreading out.
+            _ => self.pace.turn(interval).await,
         }
         match probe {
             Probe::Command(command, codes) => {

@@ -159,7 +159,8 @@ fn say(line: &str) {
 fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> Outcome<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .thread_keep_alive(Duration::from_secs(30))
+        // Past the resync timer, so that its workers are not started anew each time.
+        .thread_keep_alive(Duration::from_secs(90))
         .build()
         .map_err(|error| Problem::blocking("Runtime", format!("Cannot start: {error}"), ""))?;
     let result = runtime.block_on(Box::pin(work));
