@@ -55,7 +55,7 @@ fn harm_to_the_cluster_is_found_and_its_patch_works() {
     let output = misnamed.run("doctor");
     assert_eq!(output.code, Some(1));
     assert_has(&output.stdout, "is for Node other, not misnamed");
-    assert_has(&output.stdout, "may not get nodes");
+    assert_has(&output.stdout, "update leases.coordination.k8s.io");
 
     cluster.kubectl("delete clusterrolebinding kubeadm:node-autoapprove-bootstrap");
     let (unapproved, join) = (Agent::unjoined(&cluster, "unapproved", ""), cluster.join_command());
