@@ -9,6 +9,8 @@ use std::{
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
+use super::tree::optional;
+
 /// As in node-feature-discovery.
 const MAX_FILE_BYTES: u64 = 64 << 10;
 const MAX_FILES: usize = 256;
@@ -16,19 +18,13 @@ const MAX_FILES: usize = 256;
 /// Each file's text, without dot files, which are still being written. A missing folder is empty.
 pub fn read(folder: &Path) -> io::Result<Vec<(PathBuf, io::Result<String>)>> {
     let mut files = Vec::new();
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(files),
-        entries => entries?,
-    };
-    for entry in entries {
+    for entry in optional(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         if entry.file_name().as_encoded_bytes().starts_with(b".") {
             continue;
         }
-        match read_file(&entry.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            read => files.extend(read.transpose().map(|text| (entry.path(), text))),
-        }
+        let text = optional(read_file(&entry.path())).map(Option::flatten).transpose();
+        files.extend(text.map(|text| (entry.path(), text)));
         if files.len() > MAX_FILES {
             return Err(io::Error::other(format!("it has over {MAX_FILES} files")));
         }

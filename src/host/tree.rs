@@ -64,6 +64,14 @@ impl Tree {
     }
 }
 
+/// `None` for what is not there, as opposed to what cannot be read.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// The number after `key` in a table such as /proc/vmstat or memory.stat.
 pub fn table_value(table: &str, key: &str) -> Option<u64> {
     let rest = table.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':']))?;

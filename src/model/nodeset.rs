@@ -76,6 +76,14 @@ pub struct Mark {
 }
 
 impl SetStatus {
+    /// The entries that are recorded for `node`.
+    pub fn recorded_on(&self, node: &Word) -> impl Iterator<Item = &Mark> {
+        self.applied
+            .iter()
+            .filter(|applied| applied.nodes.contains(node))
+            .flat_map(|applied| &applied.entries)
+    }
+
     pub fn records(&self, node: &Word, mark: &Mark) -> bool {
         self.applied
             .iter()

@@ -100,10 +100,7 @@ fn unknown(stored: &Arc<Stored>) -> Option<Write> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        registry::database::Database,
-        service::{board::Board, state::StateDir},
-    };
+    use crate::registry::store::holding;
 
     /// After how many seconds a write is due, if within `limit`.
     async fn due(liveness: &mut Liveness, store: &Store, limit: u64) -> Option<u64> {
@@ -118,24 +115,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silence_counts_only_while_the_registry_listens() {
-        let folder = tempfile::tempdir().unwrap();
-        let (store, committer) = Store::open(
-            Database::open_or_create(&StateDir::at(folder.path())).unwrap(),
-            Board::default(),
-        )
-        .unwrap();
-        tokio::spawn(committer);
-        let object = Node::named("a").manifest();
-        store
-            .write(Write {
-                kind: &kinds::NODES,
-                key: Key::new("", "a"),
-                basis: None,
-                object,
-                effect: Effect::Save,
-            })
-            .await
-            .unwrap();
+        let (store, _folder) = holding(&[&kinds::NODES]).await;
         let mut liveness = Liveness::new();
         assert_eq!(due(&mut liveness, &store, 30).await, None);
         tokio::time::advance(Duration::from_secs(3600)).await;

@@ -161,35 +161,12 @@ async fn expire(store: &Store) {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        collection::Key,
-        store::{Effect, Write},
-        *,
-    };
+    use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn an_event_lasts_an_hour_and_a_pending_request_a_day() {
-        let folder = tempfile::tempdir().unwrap();
-        let (store, committer) = Store::open(
-            Database::open_or_create(&StateDir::at(folder.path())).unwrap(),
-            Default::default(),
-        )
-        .unwrap();
-        tokio::spawn(committer);
         let kinds = [&kinds::EVENTS, &kinds::SIGNING_REQUESTS];
-        for kind in kinds {
-            let object = serde_json::json!({"metadata": {"name": "a"}});
-            store
-                .write(Write {
-                    kind,
-                    key: Key::new("", "a"),
-                    basis: None,
-                    object,
-                    effect: Effect::Save,
-                })
-                .await
-                .unwrap();
-        }
+        let (store, _folder) = store::holding(&kinds).await;
         for (wait, left) in [(HOUR / 2, [1, 1]), (HOUR, [0, 1]), (HOUR * 24, [0, 0])] {
             tokio::time::advance(wait).await;
             expire(&store).await;

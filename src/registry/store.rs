@@ -223,3 +223,17 @@ impl Committer {
             .map_err(|problem| Status::new(StatusCode::INTERNAL_SERVER_ERROR, problem.cause))
     }
 }
+
+/// A store with one object named `a` of each of `kinds`, which lasts as long as the folder.
+#[cfg(test)]
+pub async fn holding(kinds: &[&'static Kind]) -> (Store, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::open_or_create(&crate::service::state::StateDir::at(folder.path()));
+    let (store, committer) = Store::open(database.unwrap(), Board::default()).unwrap();
+    tokio::spawn(committer);
+    for &kind in kinds {
+        let (key, object) = (Key::new("", "a"), serde_json::json!({"metadata": {"name": "a"}}));
+        store.write(Write { kind, key, basis: None, object, effect: Effect::Save }).await.unwrap();
+    }
+    (store, folder)
+}

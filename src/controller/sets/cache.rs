@@ -43,6 +43,10 @@ impl Cache {
         self.sets.iter().map(|(uid, known)| (uid, &known.bell))
     }
 
+    pub fn has_set(&self, uid: &str) -> bool {
+        self.sets.contains_key(uid)
+    }
+
     fn ring_all(&self) {
         self.bells().for_each(|(_, bell)| bell.notify_one());
     }
@@ -72,12 +76,7 @@ impl Cache {
             old => {
                 for Known { set, rule, bell, .. } in self.sets.values_mut() {
                     let has = |node: Option<&Sketch>, mark| node.is_some_and(|node| node.has(mark));
-                    let mut recorded = set
-                        .status
-                        .applied
-                        .iter()
-                        .filter(|applied| applied.nodes.contains(&name))
-                        .flat_map(|applied| &applied.entries);
+                    let mut recorded = set.status.recorded_on(&name);
                     if rule.as_mut().is_ok_and(|rule| rule.notice(old, new))
                         || recorded.any(|mark| has(old, mark) != has(new, mark))
                     {
@@ -117,7 +116,7 @@ impl Cache {
 
     /// Likewise for a set.
     pub fn set_written(&mut self, set: NodeSet) {
-        if self.sets.contains_key(&set.metadata.uid) {
+        if self.has_set(&set.metadata.uid) {
             self.see_set(set);
         }
     }

@@ -80,8 +80,10 @@ impl Shared {
         let (deleting, mut finalizers) =
             (set.metadata.deletion_timestamp.is_some(), set.metadata.finalizers.clone());
         let guarded = finalizers.extract_if(.., |name| name == FINALIZER).count() > 0;
-        if if deleting { guarded && status.applied.is_empty() } else { !guarded } {
-            finalizers.extend((!deleting).then(|| FINALIZER.into()));
+        let needs_guard = !deleting && !guarded;
+        let is_cleaned_up = deleting && guarded && status.applied.is_empty();
+        if needs_guard || is_cleaned_up {
+            finalizers.extend(needs_guard.then(|| FINALIZER.into()));
             return self
                 .write_set(&set, "", json!({"metadata": {"finalizers": finalizers}}))
                 .await

@@ -47,7 +47,7 @@ pub async fn run(controller: &Controller) {
                 was_served = true;
                 let mut cache = lock(&shared.cache);
                 cache.see_sets(seen);
-                keepers.retain(|uid, _| cache.bells().any(|(known, _)| known == uid));
+                keepers.retain(|uid: &String, _| cache.has_set(uid));
                 for (uid, bell) in cache.bells() {
                     let keep =
                         || Task::spawn(keeper::keep(shared.clone(), uid.clone(), bell.clone()));

@@ -10,7 +10,7 @@ mod x86;
 use std::{io, sync::OnceLock};
 
 pub use self::x86::Cpuid;
-use super::tree::Tree;
+use super::tree::{Tree, optional};
 use crate::{
     model::{declared::Labels, facts::HARDWARE_SOURCES, names::LabelValue},
     plan::listing::FEATURE_DOMAIN,
@@ -81,14 +81,6 @@ impl Hardware {
     }
 }
 
-/// `None` for what is not there, as opposed to what cannot be read.
-fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 fn text(tree: &Tree, path: &str) -> io::Result<Option<String>> {
     Ok(optional(tree.read(path))?.map(|text| text.trim().to_owned()))
 }
@@ -96,11 +88,7 @@ fn text(tree: &Tree, path: &str) -> io::Result<Option<String>> {
 /// The folders within `path`, each with its name.
 fn children(tree: &Tree, path: &str) -> io::Result<Vec<(String, Tree)>> {
     let (names, parent) = (optional(tree.list(path))?.unwrap_or_default(), tree.under(path));
-    Ok(names
-        .into_iter()
-        .map(|name| (parent.under(&name), name))
-        .map(|(tree, name)| (name, tree))
-        .collect())
+    Ok(names.into_iter().map(|name| (name.clone(), parent.under(&name))).collect())
 }
 
 /// Whether `file` holds what `wanted` accepts, in any folder within `path`.

@@ -148,11 +148,7 @@ impl Situation<'_> {
             let (name, mut kept) = (&node.name, BTreeSet::new());
             let template = rule.filter(|_| members.contains(name)).map(|rule| &rule.template);
             let mut edit = Edit { node: name.clone(), ..Edit::default() };
-            let ours = recorded
-                .iter()
-                .filter(|applied| applied.nodes.contains(name))
-                .flat_map(|applied| &applied.entries);
-            for mark in ours.filter(|mark| node.has(mark)) {
+            for mark in self.set.status.recorded_on(name).filter(|mark| node.has(mark)) {
                 if template.is_some_and(|template| template.contains_key(mark)) {
                     kept.insert(mark.clone());
                 } else if !(self.is_shared)(name, mark) {
