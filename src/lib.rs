@@ -8,7 +8,7 @@ pub mod plan;
 
 pub mod config;
 
-pub mod service;
+pub mod runtime;
 
 pub mod host;
 pub mod pki;
@@ -20,7 +20,7 @@ pub mod https;
 pub mod identity;
 
 pub mod endpoint;
-pub mod sync;
+pub mod node;
 
 pub mod agent;
 pub mod controller;

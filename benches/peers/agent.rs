@@ -8,7 +8,7 @@ use std::{
 use crate::{load::many_labels, report::*, support::*};
 
 fn is_ready(node: &Node) -> bool {
-    node.holds("Ready") == Some(true)
+    node.is_true("Ready") == Some(true)
 }
 
 pub fn start(report: &mut Report) {
@@ -132,7 +132,7 @@ pub fn repair(report: &mut Report) {
         admin.wait_for_condition("a", "Seen", Some(false));
         let fail =
             || std::io::Write::write_all(&mut log, format!("3,{n},0,-;boom\n").as_bytes()).unwrap();
-        until(admin, "a", fail, |node| node.holds("Seen") == Some(true))
+        until(admin, "a", fail, |node| node.is_true("Seen") == Some(true))
     });
     report.at_most("A check's failure is on the Node", "ms", failure, None, 100.0);
     for count in [10, 2000] {

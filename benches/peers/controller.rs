@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Instant};
 use hostlet::{
     cluster::{
         paths,
-        watch::{Seen, Watcher},
+        watch::{WatchEvent, Watcher},
     },
     controller::CONCURRENCY,
     model::meta::Partial,
@@ -121,7 +121,7 @@ fn hosts(report: &mut Report) {
                 scope.spawn(start);
                 let mut seen = std::collections::HashSet::new();
                 while seen.len() < 1000 {
-                    if let Seen::Changed(node) = RUNTIME.block_on(watcher.next()).unwrap() {
+                    if let WatchEvent::Changed(node) = RUNTIME.block_on(watcher.next()).unwrap() {
                         seen.extend(
                             Some(node.metadata.name).filter(|name| name.starts_with(prefix)),
                         );

@@ -43,7 +43,7 @@ fn beside_kubelet(report: &mut Report, cluster: &Kubernetes, token: &str) {
 
     let [ours, theirs] =
         [(&*agent, port), (&kubelet.process, kubelet.port)].map(|(process, port)| {
-            let tls = hostlet::pki::tls::client_judging_by(None, |_| true).unwrap();
+            let tls = hostlet::pki::tls::client_with_verifier(None, |_| true).unwrap();
             let server =
                 hostlet::cluster::Server::parse(&format!("127.0.0.1:{port}"), None).unwrap();
             let _idle: Vec<_> = (0..1000)

@@ -26,7 +26,7 @@ pub fn run(report: &mut Report) {
             lease["spec"]["renewTime"].as_str().unwrap().parse::<Timestamp>().unwrap() > since
         };
         let ready = |node: &&Value| {
-            serde_json::from_value::<Node>((*node).clone()).unwrap().holds("Ready") == Some(true)
+            serde_json::from_value::<Node>((*node).clone()).unwrap().is_true("Ready") == Some(true)
         };
         let all = || {
             items(&hostlet::cluster::paths::leases("kube-node-lease"))

@@ -42,7 +42,7 @@ pub fn outage(report: &mut Report) {
     names.iter().for_each(|name| drop(admin.wait_for_condition(name, "Ready", None)));
     relay.set_up(true);
     let [ours, theirs] = for_both(&|name| {
-        let ready = || admin.node(name).filter(|node| node.holds("Ready") == Some(true));
+        let ready = || admin.node(name).filter(|node| node.is_true("Ready") == Some(true));
         timed(|| wait_for("Ready", seconds(300), ready)) / 1000.0
     });
     report.at_most("Ready after a 60 s outage", "s", ours, Some(theirs), 10.0);

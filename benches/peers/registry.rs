@@ -9,7 +9,7 @@ use std::{
 use hostlet::{
     cluster::{Client, paths, watch::Watcher},
     model::meta::Partial,
-    service::{task::Task, timing::jittered},
+    runtime::{task::Task, timing::jittered},
     sync::lease::Renewer,
 };
 use hyper::Method;

@@ -8,16 +8,16 @@ use tracing::info;
 
 use super::{READ_LIMIT, errand::Errand};
 use crate::{
-    cluster::Sources,
+    cluster::CredentialFiles,
     config::ServingCertificate,
     identity::{
         signing::{self, Purpose},
         store,
     },
     model::problem::Problem,
+    node::Context,
     pki::{Identity, issue},
-    service::{blocking::Worker, state::StateDir},
-    sync::Context,
+    runtime::{blocking::Worker, state::StateDir},
 };
 
 const TOPIC: &str = "serving certificate";
@@ -98,7 +98,7 @@ impl Certificates {
             }
         };
         let read = move || {
-            let mut files = Sources::default();
+            let mut files = CredentialFiles::default();
             Identity::from_pem(&files.read(&certificate)?, &files.read(&key)?).map_err(|error| {
                 Problem::blocking(
                     "",

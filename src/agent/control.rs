@@ -22,7 +22,7 @@ use tokio::{
 use super::report::{About, Report};
 use crate::{
     model::problem::Problem,
-    service::{state::StateDir, task::Task, vitals::Monitor},
+    runtime::{state::StateDir, task::Task, vitals::Monitor},
 };
 
 const SOCKET: &str = "agent.sock";

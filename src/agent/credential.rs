@@ -4,11 +4,11 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::READ_LIMIT;
 use crate::{
-    cluster::{Client, Credential, Sources, kubeconfig, paths},
+    cluster::{Client, Credential, CredentialFiles, kubeconfig, paths},
     config::{ServingCertificate, Settings, TokenSource},
     identity::store,
     model::{names::NodeName, problem::Problem},
-    service::{blocking::Worker, board::Board, state::StateDir},
+    runtime::{blocking::Worker, board::Board, state::StateDir},
 };
 
 pub(super) const TOPIC: &str = "credential";
@@ -23,12 +23,12 @@ pub enum Update {
 enum Found {
     Left,
     Unchanged,
-    Changed(Sources, Box<Result<Credential, Problem>>),
+    Changed(CredentialFiles, Box<Result<Credential, Problem>>),
 }
 
 #[derive(Default)]
-pub struct CredentialFiles {
-    sources: Sources,
+pub struct CredentialWatcher {
+    sources: CredentialFiles,
     /// Read from the files, and not yet shown to work.
     candidate: Option<Box<Credential>>,
     worker: Worker<Found>,
@@ -41,13 +41,13 @@ pub fn path(settings: &Settings, state: &StateDir) -> PathBuf {
 pub fn load(
     settings: &Settings,
     state: &StateDir,
-    sources: &mut Sources,
+    sources: &mut CredentialFiles,
 ) -> Result<Credential, Problem> {
     let path = path(settings, state);
     let loaded = kubeconfig::load(&path, sources);
     if settings.kubeconfig.is_none() && path.try_exists().is_ok_and(|exists| !exists) {
-        if let Some(invitation) = &settings.join {
-            let cause = format!("This host has not joined {} yet", invitation.server);
+        if let Some(join_config) = &settings.join {
+            let cause = format!("This host has not joined {} yet", join_config.server);
             return Err(Problem::passing("Joining", cause, "hostlet keeps trying."));
         }
         let remedy =
@@ -65,7 +65,7 @@ pub fn left() -> Problem {
     )
 }
 
-impl CredentialFiles {
+impl CredentialWatcher {
     /// Every file and folder that holds one of the agent's keys or tokens.
     pub fn secrets(&self, settings: &Settings, state: &StateDir) -> Arc<[PathBuf]> {
         let mut secrets = vec![state.path().to_owned(), path(settings, state)];
@@ -83,7 +83,7 @@ impl CredentialFiles {
 
     /// Has the next poll read the files, whose meaning a new configuration may have changed.
     pub fn forget(&mut self) {
-        self.sources = Sources::default();
+        self.sources = CredentialFiles::default();
     }
 
     pub async fn poll(
@@ -102,7 +102,7 @@ impl CredentialFiles {
             if known.are_current(&path(&settings, &state)) {
                 return Found::Unchanged;
             }
-            let mut sources = Sources::default();
+            let mut sources = CredentialFiles::default();
             let loaded = load(&settings, &state, &mut sources);
             Found::Changed(sources, Box::new(loaded))
         };

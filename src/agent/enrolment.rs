@@ -6,16 +6,16 @@ use tracing::info;
 use super::errand::Errand;
 use crate::{
     cluster::Client,
-    config::{Invitation, Settings},
+    config::{JoinConfig, Settings},
     identity,
     model::names::NodeName,
     pki::Certificate,
-    service::state::StateDir,
+    runtime::state::StateDir,
 };
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Need {
-    Join(Invitation),
+    Join(JoinConfig),
     Rotate(Certificate),
 }
 
@@ -60,9 +60,9 @@ pub fn keep(
         async move {
             let waiting = |problem| waiting.on(problem);
             match (need, client) {
-                (Need::Join(invitation), _) => {
-                    identity::join(&invitation, (&name, mode), &state, |_| {}, waiting).await?;
-                    info!("Joined {} with the configured token.", invitation.server);
+                (Need::Join(join_config), _) => {
+                    identity::join(&join_config, (&name, mode), &state, |_| {}, waiting).await?;
+                    info!("Joined {} with the configured token.", join_config.server);
                     Ok(())
                 }
                 (Need::Rotate(_), Some(client)) => {

@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{
     model::problem::{Problem, Severity},
-    service::{
+    runtime::{
         board::Board,
         task::Task,
         timing::{Backoff, RateLimit},

@@ -6,7 +6,7 @@ pub mod credential;
 mod enrolment;
 mod errand;
 pub mod insight;
-pub mod memory;
+pub mod registration;
 pub mod report;
 mod serving;
 mod session;
@@ -23,11 +23,11 @@ use tracing::info;
 
 use self::{
     control::{Control, Reload},
-    credential::{CredentialFiles, Update},
+    credential::{CredentialWatcher, Update},
     enrolment::Need,
     errand::Errand,
     insight::Insight,
-    memory::Memory,
+    registration::StoredRegistration,
     report::About,
     session::Session,
     survey::Survey,
@@ -36,7 +36,8 @@ use crate::{
     cluster::Credential,
     config::Settings,
     model::{VERSION, names::NodeName, problem::Problem},
-    service::{
+    node::events::Recorder,
+    runtime::{
         blocking::{READ_LIMIT, Worker},
         configuration::{Configuration, TOPIC as CONFIGURATION},
         signals,
@@ -46,7 +47,6 @@ use crate::{
         timing::jittered,
         vitals::{Monitor, Vitals},
     },
-    sync::events::Recorder,
 };
 
 /// How often the credential's files are looked at, while all is well and while it is not.
@@ -57,14 +57,14 @@ struct Agent {
     name: NodeName,
     state: StateDir,
     configuration: Configuration,
-    credential: CredentialFiles,
+    credential: CredentialWatcher,
     enrolment: Errand<Need>,
     /// Rung when an errand has stored a certificate.
     stored: Arc<Notify>,
     survey: Survey,
     insight: Insight,
     events: Recorder,
-    memory: Option<Memory>,
+    memory: Option<StoredRegistration>,
     memory_worker: Worker<Result<(), Problem>>,
     /// `None` until there is a credential.
     session: Option<Session>,
@@ -114,9 +114,9 @@ pub async fn run(
         events,
         enrolment: Errand::new("enrolment", &monitor.board, &stored),
         stored,
-        memory: Memory::load(&state),
+        memory: StoredRegistration::load(&state),
         memory_worker: Worker::default(),
-        credential: CredentialFiles::default(),
+        credential: CredentialWatcher::default(),
         survey: Survey::default(),
         session: None,
         resync_at: Instant::now(),
@@ -291,9 +291,12 @@ impl Agent {
 
     /// Stores what the next start needs to recognise this Node as its own.
     async fn remember(&mut self) {
-        let memory =
-            Memory::of(&self.name, &self.configuration.settings, &self.survey.facts.system);
-        if self.memory.as_ref() == Some(&memory) && Memory::is_stored(&self.state) {
+        let memory = StoredRegistration::of(
+            &self.name,
+            &self.configuration.settings,
+            &self.survey.facts.system,
+        );
+        if self.memory.as_ref() == Some(&memory) && StoredRegistration::is_stored(&self.state) {
             return;
         }
         let (state, stored) = (self.state.clone(), memory.clone());

@@ -9,7 +9,7 @@ use super::survey::Survey;
 use crate::{
     cluster::Credential,
     model::{VERSION, declared::Mode, lease, names::NodeName, node::Condition, problem::Problem},
-    service::{configuration::Configuration, systemd, vitals::Monitor},
+    runtime::{configuration::Configuration, systemd, vitals::Monitor},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -8,15 +8,15 @@ use tracing::info;
 
 use super::{READ_LIMIT, certificate::Certificates, survey::Survey};
 use crate::{
-    cluster::Sources,
+    cluster::CredentialFiles,
     config::{EndpointSettings, Listen, Settings},
     endpoint::{self, Endpoint, View},
     https,
     model::problem::Problem,
+    node::Context,
     pki::{Roots, tls},
     plan::{adoption::KUBELET_NODE, desired::Advertised},
-    service::{blocking::Worker, task::Task},
-    sync::Context,
+    runtime::{blocking::Worker, task::Task},
 };
 
 const TOPIC: &str = "endpoint";
@@ -128,7 +128,7 @@ impl Serving {
     ) -> Result<Roots, Problem> {
         let Some(file) = file else { return Ok(context.client.credential().roots.clone()) };
         if let Some(read) =
-            self.reader.run(READ_LIMIT, move || Sources::default().roots(&file)).await
+            self.reader.run(READ_LIMIT, move || CredentialFiles::default().roots(&file)).await
         {
             self.client_roots = Some(read?);
         }

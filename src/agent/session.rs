@@ -12,9 +12,9 @@ use crate::{
     cluster::{Client, Credential},
     config::Settings,
     model::names::NodeName,
+    node::{Context, Goal, Reconciler, events::Recorder, new_holder},
     plan::desired::Advertised,
-    service::{state::StateDir, task::Task, vitals::Monitor},
-    sync::{Context, Goal, Reconciler, events::Recorder, new_holder},
+    runtime::{state::StateDir, task::Task, vitals::Monitor},
 };
 
 pub struct Session {

@@ -9,14 +9,16 @@ use crate::{
     cluster::Server,
     config::Settings,
     host,
-    model::{declared::Mode, facts::Facts, names::NodeName, problem::Problem, text::some_of},
+    model::{
+        declared::Mode, facts::Facts, names::NodeName, problem::Problem, text::abbreviate_list,
+    },
+    node::Goal,
     plan::{
         addresses::{self, Choice},
         conditions::Pressure,
         desired::{Advertised, Desired, Host},
     },
-    service::{blocking::Worker, board::Board},
-    sync::Goal,
+    runtime::{blocking::Worker, board::Board},
 };
 
 #[derive(Default)]
@@ -70,7 +72,11 @@ impl Survey {
         if settings.node.mode == Mode::Owner {
             board.set("address", self.choice.clone().and_then(Result::err));
             if let Some(Ok(choice)) = self.choice.as_ref().filter(|_| self.addresses() != before) {
-                info!("Advertising {}, because {}.", some_of(&choice.addresses), choice.why);
+                info!(
+                    "Advertising {}, because {}.",
+                    abbreviate_list(&choice.addresses),
+                    choice.why
+                );
             }
         }
     }

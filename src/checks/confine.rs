@@ -14,8 +14,9 @@ pub fn hide(secrets: &[PathBuf]) -> io::Result<()> {
         secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
     // Without Refer, no file could be moved from one folder to another.
     let access = AccessFs::ReadFile | AccessFs::Refer;
-    let rules =
-        beside(Path::new("/"), &secrets).into_iter().filter_map(|path| PathFd::new(path).ok());
+    let rules = paths_without_secrets(Path::new("/"), &secrets)
+        .into_iter()
+        .filter_map(|path| PathFd::new(path).ok());
     let rules =
         rules.map(|opened| Ok::<_, landlock::RulesetError>(PathBeneath::new(opened, access)));
     let restricted =
@@ -24,7 +25,7 @@ pub fn hide(secrets: &[PathBuf]) -> io::Result<()> {
 }
 
 /// Landlock can only allow, so this lists everything under `path` that holds no secret.
-fn beside(path: &Path, secrets: &[PathBuf]) -> Vec<PathBuf> {
+fn paths_without_secrets(path: &Path, secrets: &[PathBuf]) -> Vec<PathBuf> {
     if secrets.iter().any(|secret| secret == path) {
         return Vec::new();
     }
@@ -34,5 +35,5 @@ fn beside(path: &Path, secrets: &[PathBuf]) -> Vec<PathBuf> {
     // A link's target is allowed, or not, under its own name.
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
-    real.flat_map(|entry| beside(&entry.path(), secrets)).collect()
+    real.flat_map(|entry| paths_without_secrets(&entry.path(), secrets)).collect()
 }

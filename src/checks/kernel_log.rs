@@ -11,22 +11,22 @@ use std::{
 use tokio::sync::mpsc;
 
 use crate::{
-    host::peephole::{self, Sight},
+    host::peephole::{self, Request},
     model::check::{Outcome, Pattern},
-    service::{readiness::Readiness, task::lock},
+    runtime::{poll_fd::PollFd, task::lock},
 };
 
 /// It may block.
 pub fn open(path: &Path) -> io::Result<File> {
     if path == Path::new(peephole::KERNEL_LOG) {
-        Sight::KernelLog.open()
+        Request::KernelLog.open()
     } else {
         peephole::open_without_blocking(path)
     }
 }
 
 pub struct Reader {
-    readiness: Readiness,
+    readiness: PollFd,
     lines: BufReader<File>,
     line: Vec<u8>,
 }
@@ -35,7 +35,7 @@ impl Reader {
     pub fn new(file: File) -> io::Result<Self> {
         // The kernel gives a record whole or not at all, and its longest has 8 KiB.
         let lines = BufReader::with_capacity(8192, file.try_clone()?);
-        Ok(Self { readiness: Readiness::of(file.into())?, lines, line: Vec::new() })
+        Ok(Self { readiness: PollFd::of(file.into())?, lines, line: Vec::new() })
     }
 
     /// `None` if there is no more for now.

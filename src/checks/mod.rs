@@ -16,14 +16,14 @@ use crate::{
         check::{CommandLine, ExitCodes, Outcome, Probe, Schedule},
         unit::Unit,
     },
-    service::{blocking::Worker, timing::jittered},
+    runtime::{blocking::Worker, timing::jittered},
 };
 
 /// Paces a loop. The first turn comes at once.
 #[derive(Default)]
-pub struct Pace(Option<Instant>);
+pub struct Ticker(Option<Instant>);
 
-impl Pace {
+impl Ticker {
     pub async fn turn(&mut self, interval: Duration) {
         if let Some(last) = self.0 {
             sleep_until(last + jittered(interval, 0.9..1.1)).await;
@@ -34,7 +34,7 @@ impl Pace {
 
 /// The time until the next multiple of `interval` since this process first asked. Probes that keep
 /// to it share one wake-up, which costs more than they do. Each host's beat has its own length.
-fn until_beat(interval: Duration) -> Duration {
+fn until_next_tick(interval: Duration) -> Duration {
     static BEAT: LazyLock<(Instant, f64)> =
         LazyLock::new(|| (Instant::now(), 0.95 + fastrand::f64() / 10.0));
     let (since, length) = (BEAT.0.elapsed().as_secs_f64(), interval.mul_f64(BEAT.1));
@@ -47,12 +47,18 @@ pub struct Prober {
     kernel_log: kernel_log::Patterns,
     matches: Option<kernel_log::Matches>,
     mounts: Worker<Outcome>,
-    pace: Pace,
+    ticker: Ticker,
 }
 
 impl Prober {
     pub fn new(runner: Runner, kernel_log: kernel_log::Patterns) -> Self {
-        Self { runner, kernel_log, matches: None, mounts: Worker::default(), pace: Pace::default() }
+        Self {
+            runner,
+            kernel_log,
+            matches: None,
+            mounts: Worker::default(),
+            ticker: Ticker::default(),
+        }
     }
 
     /// Waits until the next result is due.
@@ -63,11 +69,11 @@ impl Prober {
     ) -> Outcome {
         match probe {
             Probe::KernelLog(_) => {}
-            Probe::Network(_) | Probe::Mount(_) if self.pace.0.is_some() => {
-                sleep(until_beat(interval)).await
+            Probe::Network(_) | Probe::Mount(_) if self.ticker.0.is_some() => {
+                sleep(until_next_tick(interval)).await
             }
             // Processes are costly enough to be worth spreading out.
-            _ => self.pace.turn(interval).await,
+            _ => self.ticker.turn(interval).await,
         }
         match probe {
             Probe::Command(command, codes) => {

@@ -37,7 +37,7 @@ async fn ask(target: &Target) -> Result<()> {
         Some(url) if url.scheme_str() == Some("http") => Box::pin(get(stream, url)).await?,
         Some(url) => {
             // Only the status is read, so it does not matter who has signed the certificate.
-            let mut config = Arc::unwrap_or_clone(tls::client_judging_by(None, |_| true)?);
+            let mut config = Arc::unwrap_or_clone(tls::client_with_verifier(None, |_| true)?);
             config.alpn_protocols = vec![tls::HTTP1.into()];
             let connecting = TlsConnector::from(Arc::new(config))
                 .connect(target.host.clone().try_into()?, stream);

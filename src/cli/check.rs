@@ -2,25 +2,25 @@
 
 use std::path::PathBuf;
 
-use super::{Failed, Options, Outcome, options::Setup, print};
+use super::{CommandResult, Failed, Options, options::Setup, print};
 use crate::{
     agent::insight::discover_once,
-    cluster::{Sources, kubeconfig},
-    config::{Invitation, ServingCertificate, Settings, TokenSource, Trust},
-    model::{check::Probe, text::some_of},
+    cluster::{CredentialFiles, kubeconfig},
+    config::{JoinConfig, ServingCertificate, Settings, TokenSource, Trust},
+    model::{check::Probe, text::abbreviate_list},
     plan::refusal::is_restricted_label,
 };
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &Options) -> CommandResult {
     let Setup { name, configuration, .. } = options.setup()?;
     let (settings, declared) = (&configuration.settings, &configuration.settings.declared);
     if let Some(path) = &settings.kubeconfig {
-        kubeconfig::load(path, &mut Sources::default()).map_err(Failed::Configuration)?;
+        kubeconfig::load(path, &mut CredentialFiles::default()).map_err(Failed::Configuration)?;
     }
     if let (_, Some(problem)) = discover_once(settings) {
         return Err(Failed::Configuration(problem));
     }
-    let files = match some_of(configuration.files().paths().map(|path| path.display())) {
+    let files = match abbreviate_list(configuration.files().paths().map(|path| path.display())) {
         none if none.is_empty() => "The default configuration".to_owned(),
         files => files,
     };
@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> Outcome {
     for path in named_files(settings).filter(|path| path.try_exists().is_ok_and(|exists| !exists)) {
         print(format!("Note: {} does not exist.\n", path.display()))?;
     }
-    match some_of(declared.labels.keys().filter(|key| is_restricted_label(key.as_str()))) {
+    match abbreviate_list(declared.labels.keys().filter(|key| is_restricted_label(key.as_str()))) {
         none if none.is_empty() => Ok(()),
         keys => print(format!("Note: a node's own credential may not set {keys}.\n")),
     }
@@ -58,10 +58,10 @@ fn named_files(settings: &Settings) -> impl Iterator<Item = &PathBuf> {
             files.extend([certificate, key]);
         }
     }
-    if let Some(Invitation { token: TokenSource::File(file), .. }) = &settings.join {
+    if let Some(JoinConfig { token: TokenSource::File(file), .. }) = &settings.join {
         files.push(file);
     }
-    if let Some(Invitation { trust: Trust::File(file), .. }) = &settings.join {
+    if let Some(JoinConfig { trust: Trust::File(file), .. }) = &settings.join {
         files.push(file);
     }
     files.dedup();

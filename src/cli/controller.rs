@@ -4,16 +4,16 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
 use tracing::info;
 
-use super::{Failed, Outcome, block_on, options::Options};
+use super::{CommandResult, Failed, block_on, options::Options};
 use crate::{
     cluster::Client,
     controller::{Controller, credential},
     model::VERSION,
-    service::{logging, signals, systemd, vitals::Monitor},
-    sync,
+    node,
+    runtime::{logging, signals, systemd, vitals::Monitor},
 };
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &Options) -> CommandResult {
     let configuration = options.configuration()?;
     let credential = credential::load(&configuration.settings).map_err(Failed::Configuration)?;
     logging::start(&[]);
@@ -24,7 +24,7 @@ pub fn run(options: &Options) -> Outcome {
         let controller = Controller {
             client: Client::new(credential),
             monitor: Monitor::default(),
-            holder: sync::new_holder(),
+            holder: node::new_holder(),
         };
         let (settings, hangups) =
             (watch::Sender::new(configuration.settings.clone()), signals::hangups()?);

@@ -2,12 +2,12 @@
 
 use std::{net::Ipv4Addr, path::Path};
 
-use super::{Options, Outcome, block_on, options::Setup, registry::listen_on, say};
+use super::{CommandResult, Options, block_on, options::Setup, registry::listen_on, say};
 use crate::{
     agent,
     cluster::{
-        Client, Sources, kubeconfig, paths,
-        watch::{Seen, Watcher},
+        Client, CredentialFiles, kubeconfig, paths,
+        watch::{WatchEvent, Watcher},
     },
     config::{KUBELET_PORT, Listen, Location, Settings},
     identity::store,
@@ -16,13 +16,13 @@ use crate::{
         names::NodeName,
         node::Node,
         problem::Problem,
-        text::{shell_word, some_of},
+        text::{abbreviate_list, shell_word},
         user::NODES_GROUP,
     },
     pki::issue::YEAR,
     plan::conditions::RUNNING,
-    registry::{self, Running, own::ADMIN_KUBECONFIG},
-    service::{logging, state::StateDir, task::Task, vitals::Monitor},
+    registry::{self, Running, certificates::ADMIN_KUBECONFIG},
+    runtime::{logging, state::StateDir, task::Task, vitals::Monitor},
 };
 
 const CONFIGURATION: &str = "embedded.toml";
@@ -38,7 +38,7 @@ resync = "2s"
 # "example.com/rack" = "r12"
 "#;
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &Options) -> CommandResult {
     let options = &own_places(options)?;
     let Setup { name, configuration, state } = options.setup()?;
     logging::start(&[("NODE", name.as_str())]);
@@ -46,7 +46,7 @@ pub fn run(options: &Options) -> Outcome {
     let (admin, credential) = (folder.file(ADMIN_KUBECONFIG), folder.file(AGENT_KUBECONFIG));
     // There is no cluster here to have left.
     store::set_left(&state, false)?;
-    let last_port = kubeconfig::load(&admin, &mut Sources::default())
+    let last_port = kubeconfig::load(&admin, &mut CredentialFiles::default())
         .map_or(0, |admin| admin.server.host_and_port().1);
 
     block_on(async {
@@ -54,9 +54,9 @@ pub fn run(options: &Options) -> Outcome {
         let registry = Running::start(&folder, listen, Vec::new(), &Monitor::default())?;
         folder.write(
             AGENT_KUBECONFIG,
-            registry.own().kubeconfig(&name.user(), NODES_GROUP, YEAR * 10)?.as_bytes(),
+            registry.certificates().kubeconfig(&name.user(), NODES_GROUP, YEAR * 10)?.as_bytes(),
         )?;
-        let client = Client::new(kubeconfig::load(&admin, &mut Sources::default())?);
+        let client = Client::new(kubeconfig::load(&admin, &mut CredentialFiles::default())?);
         let _controller =
             Task::spawn(super::registry::control(&registry, for_controller, &Monitor::default())?);
         let file = options.config.clone().unwrap_or_default();
@@ -68,7 +68,7 @@ pub fn run(options: &Options) -> Outcome {
 }
 
 /// The packaged service's folder and file are never used unless they are named.
-fn own_places(options: &Options) -> Outcome<Options> {
+fn own_places(options: &Options) -> CommandResult<Options> {
     let named = || Location::new(Some(options.config.clone()?)).read().ok()?.state_dir();
     let state =
         options.state_dir.clone().or_else(named).map(StateDir::at).or_else(StateDir::personal);
@@ -101,11 +101,11 @@ async fn show(client: Client, name: NodeName, describe: impl Fn(&Node) -> String
     let mut watcher = Watcher::<Node>::new(client, paths::NODES, format!("metadata.name={name}"));
     loop {
         let node = match watcher.next().await {
-            Ok(Seen::Changed(node)) => Some(node),
-            Ok(Seen::All(mut nodes)) => nodes.pop(),
+            Ok(WatchEvent::Changed(node)) => Some(node),
+            Ok(WatchEvent::Listed(mut nodes)) => nodes.pop(),
             _ => None,
         };
-        if let Some(node) = node.filter(|node| node.holds(RUNNING) == Some(true)) {
+        if let Some(node) = node.filter(|node| node.is_true(RUNNING) == Some(true)) {
             return say(&describe(&node));
         }
     }
@@ -134,7 +134,7 @@ Add a label:  edit {}
 Stop:         Ctrl-C
 ",
         node.metadata.name,
-        some_of(node.ips()),
+        abbreviate_list(node.ips()),
         amount("cpu"),
         amount("memory") / f64::from(1 << 30),
         hardware.len(),

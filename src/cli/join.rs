@@ -4,11 +4,11 @@ use std::{cell::RefCell, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueHint};
 
-use super::{Failed, Options, Outcome, block_on, duration, options::Setup, say, status};
+use super::{CommandResult, Failed, Options, block_on, duration, options::Setup, say, status};
 use crate::{
     agent::{control, credential},
-    cluster::{Client, Credential, Server, Sources, paths},
-    config::{Invitation, Settings, TokenSource, Trust},
+    cluster::{Client, Credential, CredentialFiles, Server, paths},
+    config::{JoinConfig, Settings, TokenSource, Trust},
     identity::{self, store},
     model::{meta::Partial, names::NodeName, problem::Problem, token::KeyHash},
 };
@@ -42,7 +42,7 @@ fn usage(cause: &str, remedy: &str) -> Failed {
 }
 
 impl Arguments {
-    fn invitation(&self, settings: &Settings) -> Outcome<Option<Invitation>> {
+    fn join_config(&self, settings: &Settings) -> CommandResult<Option<JoinConfig>> {
         let Some(server) = self.server.clone() else { return Ok(settings.join.clone()) };
         if settings.kubeconfig.is_some() {
             let cause = "cluster.kubeconfig is set, so the agent would not use the new credential";
@@ -75,31 +75,31 @@ impl Arguments {
             }
             (_, hashes) => Trust::Hashes(hashes.to_vec()),
         };
-        Ok(Some(Invitation { server, token, trust }))
+        Ok(Some(JoinConfig { server, token, trust }))
     }
 }
 
-pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     let Setup { name, configuration, state } = options.setup()?;
     let settings = &configuration.settings;
-    let invitation = arguments.invitation(settings)?;
+    let join_config = arguments.join_config(settings)?;
     state
         .create()
         .and_then(|()| std::fs::read_dir(state.path()))
         .map_err(|error| state.problem(&error))?;
-    let held = credential::load(settings, &state, &mut Sources::default()).ok();
-    if held.is_none() && invitation.is_none() {
+    let held = credential::load(settings, &state, &mut CredentialFiles::default()).ok();
+    if held.is_none() && join_config.is_none() {
         return Err(usage(
             "There is no cluster to join",
             "Give the arguments that `kubeadm token create --print-join-command` prints.",
         ));
     }
     block_on(async {
-        match (invitation, held) {
-            (Some(invitation), Some(held)) if is_joined(&invitation, &held, &name).await => {
+        match (join_config, held) {
+            (Some(join_config), Some(held)) if is_joined(&join_config, &held, &name).await => {
                 say(&format!("Already joined {} as {held}.", held.server));
             }
-            (Some(invitation), _) => {
+            (Some(join_config), _) => {
                 let obstacle = RefCell::new(Problem::blocking(
                     "Timeout",
                     "Joining took too long",
@@ -110,7 +110,7 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
                     obstacle.replace(problem);
                 };
                 let joining =
-                    identity::join(&invitation, (&name, settings.node.mode), &state, say, waiting);
+                    identity::join(&join_config, (&name, settings.node.mode), &state, say, waiting);
                 tokio::time::timeout(arguments.timeout, joining)
                     .await
                     .map_err(|_| obstacle.borrow().clone())??;
@@ -135,13 +135,15 @@ pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
 }
 
 /// Whether `held` is for this cluster and this Node, and works.
-async fn is_joined(invitation: &Invitation, held: &Credential, name: &NodeName) -> bool {
-    let same_authority = match &invitation.trust {
+async fn is_joined(join_config: &JoinConfig, held: &Credential, name: &NodeName) -> bool {
+    let same_authority = match &join_config.trust {
         Trust::Hashes(pins) => held.roots.pinned(pins).is_some(),
-        Trust::File(file) => Sources::default().roots(file).is_ok_and(|roots| roots == held.roots),
+        Trust::File(file) => {
+            CredentialFiles::default().roots(file).is_ok_and(|roots| roots == held.roots)
+        }
     };
     same_authority
-        && Server::parse(&invitation.server, None).as_ref() == Some(&held.server)
+        && Server::parse(&join_config.server, None).as_ref() == Some(&held.server)
         && held.node_name() == Some(name.as_str())
         && Client::new(held.clone()).find::<Partial>(&paths::node(name)).await.is_ok()
 }

@@ -2,17 +2,17 @@
 
 use std::io;
 
-use super::{Options, Outcome, block_on, options::Setup, say};
+use super::{CommandResult, Options, block_on, options::Setup, say};
 use crate::{
     agent::{control, credential},
-    cluster::{Client, Failure, Sources},
+    cluster::{ApiError, Client, CredentialFiles},
     host,
     identity::store,
     model::{declared::Mode, facts::System, problem::Problem},
-    sync,
+    node,
 };
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &Options) -> CommandResult {
     let Setup { name, configuration, state } = options.setup()?;
     let (settings, system) = (&configuration.settings, host::facts::system(&System::default()));
     if !state.path().exists() {
@@ -33,13 +33,13 @@ pub fn run(options: &Options) -> Outcome {
         return Err(Problem::blocking("NoAgent", cause, "Stop it, and run this again.").into());
     }
     say("This host will not register until the next `hostlet join`.");
-    let Ok(credential) = credential::load(settings, &state, &mut Sources::default()) else {
+    let Ok(credential) = credential::load(settings, &state, &mut CredentialFiles::default()) else {
         return Ok(());
     };
     let client = Client::new(credential);
     let commands = block_on(async {
-        match sync::withdraw(&client, &name, settings.node.mode, &system).await {
-            Err(Failure::Unauthorized) if settings.node.mode == Mode::Owner => {
+        match node::withdraw(&client, &name, settings.node.mode, &system).await {
+            Err(ApiError::Unauthorized) if settings.node.mode == Mode::Owner => {
                 Ok(vec![format!("kubectl delete node {name}")])
             }
             result => result.map_err(|failure| Problem {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Outcome, print};
+use super::{CommandResult, print};
 use crate::controller::manifests;
 
 #[derive(Debug, Args)]
@@ -15,7 +15,7 @@ pub struct Arguments {
     prune: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Outcome {
+pub fn run(arguments: &Arguments) -> CommandResult {
     let mut documents = vec![manifests::DEFINITION, manifests::RIGHTS];
     documents.extend(arguments.hosts.then_some(manifests::RIGHTS_FOR_HOSTS));
     documents.extend(arguments.prune.then_some(manifests::RIGHT_TO_PRUNE));

@@ -28,7 +28,7 @@ use self::options::Options;
 use crate::{
     config::ConfigError,
     model::problem::Problem,
-    service::{logging, systemd},
+    runtime::{logging, systemd},
 };
 
 /// `EX_CONFIG` of sysexits.h. systemd does not restart on it.
@@ -92,7 +92,7 @@ enum Failed {
     Quietly,
 }
 
-type Outcome<T = ()> = Result<T, Failed>;
+type CommandResult<T = ()> = Result<T, Failed>;
 
 impl From<ConfigError> for Failed {
     fn from(error: ConfigError) -> Self {
@@ -141,7 +141,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Writes a command's result. A reader that has gone, as `head` does, is no error.
-fn print(text: impl AsRef<[u8]>) -> Outcome {
+fn print(text: impl AsRef<[u8]>) -> CommandResult {
     match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Problem::blocking("Output", format!("Cannot write the output: {error}"), "").into())
@@ -156,7 +156,7 @@ fn say(line: &str) {
 }
 
 /// Runs `work` on one thread, and does not wait for a blocked read when it is done.
-fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> Outcome<T> {
+fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> CommandResult<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         // Past the resync timer, so that its workers are not started anew each time.

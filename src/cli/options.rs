@@ -4,16 +4,16 @@ use std::{io, path::PathBuf};
 
 use clap::{Args, ValueHint};
 
-use super::{Failed, Outcome};
+use super::{CommandResult, Failed};
 use crate::{
     agent::{
         control,
-        memory::{self, Memory},
+        registration::{self, StoredRegistration},
     },
     config::{Location, Settings},
     host,
     model::{facts::System, names::NodeName, problem::Problem},
-    service::{configuration::Configuration, state::StateDir},
+    runtime::{configuration::Configuration, state::StateDir},
 };
 
 #[derive(Debug, Clone, Args)]
@@ -42,7 +42,7 @@ impl Options {
         Self { config: self.config.clone().or_else(running), ..self.clone() }
     }
 
-    pub fn configuration(&self) -> Outcome<Configuration> {
+    pub fn configuration(&self) -> CommandResult<Configuration> {
         Ok(Configuration::load(Location::new(self.config.clone()))?)
     }
 
@@ -51,17 +51,21 @@ impl Options {
         chosen.map_or_else(StateDir::usual, StateDir::at)
     }
 
-    pub fn setup(&self) -> Outcome<Setup> {
+    pub fn setup(&self) -> CommandResult<Setup> {
         let configuration = self.configuration()?;
         let state = self.state(Some(&configuration.settings));
         let system = host::facts::system(&System::default());
-        let name = memory::node_name(&configuration.settings, Memory::load(&state), &system);
+        let name = registration::node_name(
+            &configuration.settings,
+            StoredRegistration::load(&state),
+            &system,
+        );
         Ok(Setup { name: name.map_err(Failed::Configuration)?, configuration, state })
     }
 
     /// Puts a question to the running agent. That works with a broken file too, which is when
     /// it matters most.
-    pub fn ask_agent<T>(&self, ask: impl Fn(&StateDir) -> io::Result<T>) -> Outcome<T> {
+    pub fn ask_agent<T>(&self, ask: impl Fn(&StateDir) -> io::Result<T>) -> CommandResult<T> {
         let location = Location::new(self.config.clone());
         let named = || location.read().ok()?.state_dir();
         let state =

@@ -6,13 +6,13 @@ use std::{
     time::Duration,
 };
 
-use super::Outcome;
+use super::CommandResult;
 use crate::{host::peephole, model::problem::Problem};
 
 /// Longer than the usual scrape intervals. The socket starts it again when it is next needed.
 const IDLE: Duration = Duration::from_secs(150);
 
-pub fn run() -> Outcome {
+pub fn run() -> CommandResult {
     let serve = || {
         let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
         listener.set_nonblocking(false)?;

@@ -9,16 +9,18 @@ use clap::{ArgGroup, Subcommand, ValueEnum, ValueHint};
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
-use super::{Options, Outcome, block_on, controller::allow_many_connections, duration, print, say};
+use super::{
+    CommandResult, Options, block_on, controller::allow_many_connections, duration, print, say,
+};
 use crate::{
     cluster::{Client, Credential, kubeconfig},
     config::Listen,
     controller::Controller,
     https,
-    model::{VERSION, names::NodeName, problem::Problem, text::some_of},
+    model::{VERSION, names::NodeName, problem::Problem, text::abbreviate_list},
     pki::{authority::Grant, discovery, issue::YEAR},
-    registry::{self, Running, database::Database, own, policy},
-    service::{
+    registry::{self, Running, certificates, database::Database, policy},
+    runtime::{
         configuration::Configuration, logging, signals, state::StateDir, systemd, vitals::Monitor,
     },
 };
@@ -82,7 +84,7 @@ pub enum Role {
     Scraper,
 }
 
-pub fn run(options: &Options, command: &Command) -> Outcome {
+pub fn run(options: &Options, command: &Command) -> CommandResult {
     let folder = registry::folder(&state(options)?);
     let open = || Database::open(&folder);
     match command {
@@ -117,7 +119,7 @@ pub fn run(options: &Options, command: &Command) -> Outcome {
 }
 
 /// The packaged registry has a folder of its own, whatever the agent's `state_dir` is.
-fn state(options: &Options) -> Outcome<StateDir> {
+fn state(options: &Options) -> CommandResult<StateDir> {
     let packaged = (options.config.is_none() && Path::new(PACKAGED_STATE).exists())
         .then(|| PACKAGED_STATE.into());
     let chosen = match options.state_dir.clone().or(packaged) {
@@ -135,7 +137,7 @@ pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
     })
 }
 
-fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcome {
+fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> CommandResult {
     let configuration = options.configuration()?;
     let settings = configuration.settings.registry.clone();
     logging::start(&[]);
@@ -148,12 +150,12 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Outcom
         let serving = format!(
             "Serving on {}, as {}",
             Listen { port: registry.address().port(), ..listen },
-            some_of(&registry.own().names)
+            abbreviate_list(&registry.certificates().names)
         );
         info!("hostlet {VERSION} registry. {serving}.");
         info!(
             "The administrator's kubeconfig is {}.",
-            folder.file(own::ADMIN_KUBECONFIG).display()
+            folder.file(certificates::ADMIN_KUBECONFIG).display()
         );
         systemd::serve_until_stopped(
             &serving,
@@ -170,7 +172,7 @@ pub fn control(
     configuration: Configuration,
     monitor: &Monitor,
 ) -> Result<impl Future<Output = ()> + use<>, Problem> {
-    let own = registry.own();
+    let own = registry.certificates();
     let grant =
         Grant { user: "hostlet:controller", group: policy::ADMINS, names: &[], life: YEAR * 10 };
     let identity = own.authority.issue(grant, Timestamp::now())?.identity()?;
@@ -202,7 +204,7 @@ fn revoke(
     mut database: Database,
     user: &str,
     is_known: impl Fn(&mut Database) -> Result<bool, Problem>,
-) -> Outcome {
+) -> CommandResult {
     database.revoke(user)?;
     // By then a running registry has read it, and a new certificate is clear of it.
     std::thread::sleep(registry::ROUND * 2);
@@ -225,15 +227,15 @@ fn life(ttl: Duration) -> SignedDuration {
 }
 
 fn public_address(database: &mut Database) -> Result<String, Problem> {
-    Ok(database.setting(own::PUBLIC_ADDRESS)?.unwrap_or_default())
+    Ok(database.setting(certificates::PUBLIC_ADDRESS)?.unwrap_or_default())
 }
 
-fn token(mut database: Database, ttl: Duration) -> Outcome {
+fn token(mut database: Database, ttl: Duration) -> CommandResult {
     let token = discovery::new_token()
         .ok_or_else(|| Problem::blocking("NoToken", "The system gives no randomness", ""))?;
     database.add_token(&token, Timestamp::now() + life(ttl))?;
     let (address, hash) =
-        (public_address(&mut database)?, some_of(database.authority()?.roots.key_hashes()));
+        (public_address(&mut database)?, abbreviate_list(database.authority()?.roots.key_hashes()));
     say(&format!(
         "hostlet join {address} --token {} --discovery-token-ca-cert-hash {hash}",
         token.expose()
@@ -246,14 +248,14 @@ fn credential(
     role: Role,
     user: Option<&NodeName>,
     ttl: Duration,
-) -> Outcome {
+) -> CommandResult {
     let (usual, group) = match role {
         Role::Admin => ("admin", policy::ADMINS),
         Role::ReadOnly => ("read-only", policy::READERS),
         Role::Scraper => ("scraper", policy::SCRAPERS),
     };
     let (authority, server) =
-        (database.authority()?, own::server(&public_address(&mut database)?)?);
+        (database.authority()?, certificates::server(&public_address(&mut database)?)?);
     let grant =
         Grant { user: user.map_or(usual, NodeName::as_str), group, names: &[], life: life(ttl) };
     database.set(&issued_to(grant.user), true)?;

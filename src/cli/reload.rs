@@ -1,8 +1,8 @@
 //! `hostlet reload`. Unlike SIGHUP, it waits for the outcome, so `systemctl reload` can fail.
 
-use super::{Failed, Options, Outcome};
+use super::{CommandResult, Failed, Options};
 use crate::agent::control;
 
-pub fn run(options: &Options) -> Outcome {
+pub fn run(options: &Options) -> CommandResult {
     options.ask_agent(control::reload)?.map_err(Failed::Configuration)
 }

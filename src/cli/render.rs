@@ -4,10 +4,10 @@ use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Options, Outcome, options::Setup, print};
+use super::{CommandResult, Options, options::Setup, print};
 use crate::{
     agent::{credential, insight::discover_once, survey::Survey},
-    cluster::Sources,
+    cluster::CredentialFiles,
     model::{declared::Mode, facts::Facts, node::Node, problem::Problem},
     plan::{conditions, desired::Advertised, entry::Entry, record::Source, write},
 };
@@ -29,11 +29,11 @@ enum Format {
     Minion,
 }
 
-pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     let Setup { name, configuration, state } = options.setup()?;
     let settings = &configuration.settings;
     // The server matters only for the route to it, which picks the address.
-    let credential = credential::load(settings, &state, &mut Sources::default()).ok();
+    let credential = credential::load(settings, &state, &mut CredentialFiles::default()).ok();
     let survey = Survey::once(credential.as_ref().map(|credential| &credential.server), settings);
     let port = settings.endpoint.as_ref().map_or(0, |endpoint| endpoint.listen.port);
     let mut desired = survey.desired(&name, settings, Advertised { port, key: None });

@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::{Options, Outcome, block_on, embedded, options::Setup};
-use crate::{agent, service::logging};
+use super::{CommandResult, Options, block_on, embedded, options::Setup};
+use crate::{agent, runtime::logging};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -13,7 +13,7 @@ pub struct Arguments {
     embedded: bool,
 }
 
-pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     if arguments.embedded {
         return embedded::run(options);
     }

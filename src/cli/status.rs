@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::{Failed, Options, Outcome, duration, print};
+use super::{CommandResult, Failed, Options, duration, print};
 use crate::{
     agent::{control, report::Report},
-    model::text::some_of,
+    model::text::abbreviate_list,
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -22,7 +22,7 @@ pub struct Arguments {
     wait: Option<Duration>,
 }
 
-pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     let report = wait_until(options, arguments.wait.unwrap_or_default(), |report| report.current)?;
     print(if arguments.json {
         format!("{:#}\n", serde_json::json!(report))
@@ -37,7 +37,7 @@ pub fn wait_until(
     options: &Options,
     limit: Duration,
     holds: fn(&Report) -> bool,
-) -> Outcome<Report> {
+) -> CommandResult<Report> {
     let started = Instant::now();
     loop {
         let report = options.ask_agent(control::status);
@@ -52,7 +52,7 @@ fn text(report: &Report) -> String {
     let about = &report.about;
     let rows = [
         ("Identity", about.identity.clone()),
-        ("Addresses", Some(some_of(&about.addresses)).filter(|list| !list.is_empty())),
+        ("Addresses", Some(abbreviate_list(&about.addresses)).filter(|list| !list.is_empty())),
         ("Endpoint", about.port.map(|port| format!("port {port}"))),
         ("Heartbeat", report.heartbeat_age_seconds.map(|age| format!("{age} s ago"))),
         ("Current", Some(if report.current { "yes" } else { "no" }.to_owned())),
@@ -60,7 +60,7 @@ fn text(report: &Report) -> String {
     let problems = report.problems.iter().flat_map(|problem| {
         [("Problem", Some(problem.cause.clone())), ("Fix", Some(problem.remedy.clone()))]
     });
-    let checks = report.checks.iter().map(|check| match check.holds() {
+    let checks = report.checks.iter().map(|check| match check.is_true() {
         Some(false) => ("Check", Some(format!("{} is False", check.r#type))),
         _ => ("Check", Some(format!("{} is {}: {}", check.r#type, check.status, check.message))),
     });

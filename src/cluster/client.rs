@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::{Mutex, watch};
 
-use super::{Connection, Credential, Failure, classify};
+use super::{ApiError, Connection, Credential, classify};
 use crate::model::{VERSION, problem::Problem};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -22,12 +22,12 @@ const JSON: &str = "application/json";
 /// Clones share one connection and one credential.
 #[derive(Clone)]
 pub struct Client {
-    link: watch::Sender<Arc<Link>>,
+    slot: watch::Sender<Arc<ConnectionSlot>>,
     deadline: Duration,
 }
 
 /// A credential and the connection made with it. To drop the connection, the link is replaced.
-struct Link {
+struct ConnectionSlot {
     credential: Arc<Credential>,
     connection: Mutex<Option<Arc<Connection>>>,
 }
@@ -35,11 +35,11 @@ struct Link {
 /// The body of a response that is still arriving.
 pub struct Stream {
     body: Incoming,
-    link: watch::Receiver<Arc<Link>>,
+    slot: watch::Receiver<Arc<ConnectionSlot>>,
     _connection: Arc<Connection>,
 }
 
-impl Link {
+impl ConnectionSlot {
     fn new(credential: Arc<Credential>) -> Arc<Self> {
         Arc::new(Self { credential, connection: Mutex::default() })
     }
@@ -49,7 +49,7 @@ impl Link {
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> Result<(Response<Incoming>, Arc<Connection>), Failure> {
+    ) -> Result<(Response<Incoming>, Arc<Connection>), ApiError> {
         let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let mut request = Request::builder()
             .method(method)
@@ -60,39 +60,46 @@ impl Link {
         if let Some(token) = &self.credential.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
-        let request = request.body(Bytes::from(body)).map_err(Failure::retry)?;
+        let request = request.body(Bytes::from(body)).map_err(ApiError::unavailable)?;
         let connection = self.connect().await?;
         Ok((connection.send(request).await?, connection))
     }
 
-    async fn connect(&self) -> Result<Arc<Connection>, Failure> {
-        let mut slot = self.connection.lock().await;
-        if let Some(open) = slot.as_ref().filter(|connection| connection.is_shareable()) {
+    async fn connect(&self) -> Result<Arc<Connection>, ApiError> {
+        let mut guard = self.connection.lock().await;
+        if let Some(open) = guard.as_ref().filter(|connection| connection.is_shareable()) {
             return Ok(open.clone());
         }
         let Credential { server, tls, .. } = &*self.credential;
         let connection = Arc::new(Connection::open(server, tls.clone()).await?);
-        *slot = connection.is_shareable().then(|| connection.clone());
+        *guard = connection.is_shareable().then(|| connection.clone());
         Ok(connection)
     }
 }
 
 /// Reads a whole response, and sorts it.
-async fn finish(response: Response<Incoming>) -> Result<Response<Bytes>, Failure> {
+async fn finish(response: Response<Incoming>) -> Result<Response<Bytes>, ApiError> {
     let (head, body) = response.into_parts();
-    let body =
-        Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(Failure::retry)?.to_bytes();
+    let body = Limited::new(body, MAX_BODY_BYTES)
+        .collect()
+        .await
+        .map_err(ApiError::unavailable)?
+        .to_bytes();
     classify(head.status, &head.headers, &body).map(|()| Response::from_parts(head, body))
 }
 
-pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(body)
-        .map_err(|error| Failure::retry(format!("its answer is not what was asked for ({error})")))
+pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| {
+        ApiError::unavailable(format!("its answer is not what was asked for ({error})"))
+    })
 }
 
 impl Client {
     pub fn new(credential: Credential) -> Self {
-        Self { link: watch::Sender::new(Link::new(Arc::new(credential))), deadline: DEADLINE }
+        Self {
+            slot: watch::Sender::new(ConnectionSlot::new(Arc::new(credential))),
+            deadline: DEADLINE,
+        }
     }
 
     /// A clone whose requests have another deadline.
@@ -101,12 +108,12 @@ impl Client {
     }
 
     pub fn credential(&self) -> Arc<Credential> {
-        self.link.borrow().credential.clone()
+        self.slot.borrow().credential.clone()
     }
 
     /// Requests in flight finish as they are; watches start again.
     pub fn replace_credential(&self, credential: Credential) {
-        self.link.send_replace(Link::new(Arc::new(credential)));
+        self.slot.send_replace(ConnectionSlot::new(Arc::new(credential)));
     }
 
     /// Whether `candidate` may displace the credential in use. Half a token or half a CA bundle
@@ -122,7 +129,10 @@ impl Client {
         };
         let client = Self::new(candidate.clone());
         let Err(failure) = try_out(&client).await else { return Ok(()) };
-        if try_out(self).await.is_err_and(|failure| !matches!(failure, Failure::Retry { .. })) {
+        if try_out(self)
+            .await
+            .is_err_and(|failure| !matches!(failure, ApiError::Unavailable { .. }))
+        {
             return Ok(());
         }
         let problem = client.explain(node, &format!("read {path}"), &failure);
@@ -134,22 +144,22 @@ impl Client {
 
     /// Ends when the credential in use is no longer `used`.
     pub async fn credential_replaced(&self, used: &Arc<Credential>) {
-        let mut link = self.link.subscribe();
-        let _ = link.wait_for(|link| !Arc::ptr_eq(&link.credential, used)).await;
+        let mut slot = self.slot.subscribe();
+        let _ = slot.wait_for(|slot| !Arc::ptr_eq(&slot.credential, used)).await;
     }
 
-    pub fn explain(&self, node: &str, action: &str, failure: &Failure) -> Problem {
+    pub fn explain(&self, node: &str, action: &str, failure: &ApiError) -> Problem {
         self.credential().explain(node, action, failure, Timestamp::now())
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         decode(self.request(Method::GET, path, Vec::new()).await?.body())
     }
 
     /// Like [`Self::get`], where it is no failure if the object does not exist.
-    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Failure> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
         match self.get(path).await {
-            Err(Failure::Gone) => Ok(None),
+            Err(ApiError::NotFound) => Ok(None),
             other => other.map(Some),
         }
     }
@@ -160,13 +170,13 @@ impl Client {
         method: Method,
         path: &str,
         body: &impl Serialize,
-    ) -> Result<T, Failure> {
-        let body = serde_json::to_vec(body).map_err(Failure::retry)?;
+    ) -> Result<T, ApiError> {
+        let body = serde_json::to_vec(body).map_err(ApiError::unavailable)?;
         decode(self.request(method, path, body).await?.body())
     }
 
     /// The server's `gitVersion`.
-    pub async fn version(&self) -> Result<String, Failure> {
+    pub async fn version(&self) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Version {
@@ -180,58 +190,58 @@ impl Client {
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> Result<Response<Bytes>, Failure> {
+    ) -> Result<Response<Bytes>, ApiError> {
         tracing::debug!("{method} {path}");
-        let link = self.link.borrow().clone();
+        let slot = self.slot.borrow().clone();
         let exchange = async {
-            let (response, _connection) = link.send(method, path, body).await?;
+            let (response, _connection) = slot.send(method, path, body).await?;
             finish(response).await
         };
-        self.within_deadline(&link, exchange).await
+        self.within_deadline(&slot, exchange).await
     }
 
     /// Starts a watch. The deadline covers only the head of the response.
-    pub(super) async fn stream(&self, path: &str) -> Result<Stream, Failure> {
+    pub(super) async fn stream(&self, path: &str) -> Result<Stream, ApiError> {
         tracing::debug!("GET {path}");
-        let mut changes = self.link.subscribe();
-        let link = changes.borrow_and_update().clone();
+        let mut changes = self.slot.subscribe();
+        let slot = changes.borrow_and_update().clone();
         let exchange = async {
-            let (response, connection) = link.send(Method::GET, path, Vec::new()).await?;
+            let (response, connection) = slot.send(Method::GET, path, Vec::new()).await?;
             if !response.status().is_success() {
-                return Err(finish(response).await.err().unwrap_or(Failure::Gone));
+                return Err(finish(response).await.err().unwrap_or(ApiError::NotFound));
             }
-            Ok(Stream { body: response.into_body(), link: changes, _connection: connection })
+            Ok(Stream { body: response.into_body(), slot: changes, _connection: connection })
         };
-        self.within_deadline(&link, exchange).await
+        self.within_deadline(&slot, exchange).await
     }
 
     /// A connection that lets a deadline pass may be half open, so nobody uses it again.
     async fn within_deadline<T>(
         &self,
-        used: &Arc<Link>,
-        exchange: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        used: &Arc<ConnectionSlot>,
+        exchange: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
         tokio::time::timeout(self.deadline, Box::pin(exchange)).await.unwrap_or_else(|_| {
-            self.link.send_if_modified(|link| {
-                let current = Arc::ptr_eq(link, used);
+            self.slot.send_if_modified(|slot| {
+                let current = Arc::ptr_eq(slot, used);
                 if current {
-                    *link = Link::new(link.credential.clone());
+                    *slot = ConnectionSlot::new(slot.credential.clone());
                 }
                 current
             });
-            Err(Failure::retry(format!("no answer in {} s", self.deadline.as_secs())))
+            Err(ApiError::unavailable(format!("no answer in {} s", self.deadline.as_secs())))
         })
     }
 }
 
 impl Stream {
     /// `None` at the end of the body.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {
         tokio::select! {
             frame = self.body.frame() => {
                 Ok(frame.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
             }
-            _ = self.link.changed() => Err(Failure::retry("the connection was replaced")),
+            _ = self.slot.changed() => Err(ApiError::unavailable("the connection was replaced")),
         }
     }
 }

@@ -15,8 +15,8 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::Failure;
-use crate::{model::text::with_causes, pki::tls::HTTP2, service::task::Task};
+use super::ApiError;
+use crate::{model::text::with_causes, pki::tls::HTTP2, runtime::task::Task};
 
 /// Pings are sent only after this much silence, which a healthy Lease never leaves.
 const PING_AFTER: Duration = Duration::from_secs(15);
@@ -77,8 +77,8 @@ enum Sender {
 
 impl Connection {
     /// Has no deadline of its own.
-    pub async fn open(server: &Server, tls: Arc<ClientConfig>) -> Result<Self, Failure> {
-        let tcp = dial(server).await.map_err(Failure::retry)?;
+    pub async fn open(server: &Server, tls: Arc<ClientConfig>) -> Result<Self, ApiError> {
+        let tcp = dial(server).await.map_err(ApiError::unavailable)?;
         let stream = TlsConnector::from(tls).connect(server.tls_name.clone(), tcp).await;
         let stream = stream.map_err(handshake_failure)?;
         let shared = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
@@ -105,9 +105,9 @@ impl Connection {
     }
 
     /// Sends a request whose URI is only a path and query.
-    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Failure> {
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, ApiError> {
         let (mut request, server) = (request.map(Full::new), &self.server);
-        let uri = |text: String| text.parse().map_err(Failure::retry);
+        let uri = |text: String| text.parse().map_err(ApiError::unavailable);
         Ok(match &self.sender {
             Sender::Shared(sender) => {
                 *request.uri_mut() = uri(format!("{server}{}", request.uri()))?;
@@ -115,7 +115,7 @@ impl Connection {
             }
             Sender::Single(sender) => {
                 *request.uri_mut() = uri(format!("{}{}", server.prefix, request.uri()))?;
-                let host = server.authority.as_str().parse().map_err(Failure::retry)?;
+                let host = server.authority.as_str().parse().map_err(ApiError::unavailable)?;
                 request.headers_mut().insert(HOST, host);
                 sender.lock().await.send_request(request).await?
             }
@@ -143,20 +143,20 @@ async fn dial(server: &Server) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn handshake_failure(error: io::Error) -> Failure {
+fn handshake_failure(error: io::Error) -> ApiError {
     use rustls::{CertificateError::*, Error::InvalidCertificate};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(InvalidCertificate(UnknownIssuer | BadSignature)) => {
-            Failure::Untrusted("another authority signed it".into())
+            ApiError::Untrusted("another authority signed it".into())
         }
-        Some(InvalidCertificate(why)) => Failure::Untrusted(why.to_string()),
-        _ => Failure::retry(format!("TLS handshake: {error}")),
+        Some(InvalidCertificate(why)) => ApiError::Untrusted(why.to_string()),
+        _ => ApiError::unavailable(format!("TLS handshake: {error}")),
     }
 }
 
-impl From<hyper::Error> for Failure {
+impl From<hyper::Error> for ApiError {
     fn from(error: hyper::Error) -> Self {
-        Self::retry(with_causes(&error))
+        Self::unavailable(with_causes(&error))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use rustls::ClientConfig;
 
-use super::{Failure, Server};
+use super::{ApiError, Server};
 use crate::{
     model::problem::Problem,
     pki::{Identity, PkiError, Roots, tls},
@@ -71,21 +71,21 @@ impl Credential {
 
     /// Trusts whoever answers, and sends nothing secret. What it reads must be verified otherwise.
     pub fn trusting_anyone(server: Server) -> Result<Self, PkiError> {
-        let tls = tls::client_judging_by(None, |_| true)?;
+        let tls = tls::client_with_verifier(None, |_| true)?;
         Ok(Self { server, roots: Roots::default(), identity: None, token: None, tls })
     }
 
     /// Says why `failure` kept us from acting for `node`. `action` completes "Cannot ...".
-    pub fn explain(&self, node: &str, action: &str, failure: &Failure, now: Timestamp) -> Problem {
+    pub fn explain(&self, node: &str, action: &str, failure: &ApiError, now: Timestamp) -> Problem {
         let server = &self.server;
         match failure {
-            Failure::Unauthorized => self.unauthorized(now),
-            Failure::Untrusted(why) => Problem::blocking(
+            ApiError::Unauthorized => self.unauthorized(now),
+            ApiError::Untrusted(why) => Problem::blocking(
                 "UntrustedServer",
                 format!("The certificate of {server} is not trusted: {why}"),
                 "Check the kubeconfig's server and certificate-authority, and this host's clock.",
             ),
-            Failure::Refused { code: 403, message } => Problem::blocking(
+            ApiError::Refused { code: 403, message } => Problem::blocking(
                 "Forbidden",
                 format!("Cannot {action}: {message}"),
                 match self.node_name().filter(|name| *name != node) {
@@ -96,7 +96,7 @@ impl Credential {
                     None => "Use a system:node credential, or grant this one that right.".into(),
                 },
             ),
-            Failure::Refused { message, .. } => Problem::blocking(
+            ApiError::Refused { message, .. } => Problem::blocking(
                 "Rejected",
                 format!("Cannot {action}: {message}"),
                 "Change what the message names, or the admission policy that gave it.",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Credential, Secret, Server, Sources};
+use super::{Credential, CredentialFiles, Secret, Server};
 use crate::{
     model::problem::Problem,
     pki::{Identity, Issued, Roots},
@@ -58,9 +58,9 @@ struct User {
 }
 
 /// Reads the current context of the kubeconfig at `path`, noting each file in `sources`.
-pub fn load(path: &Path, sources: &mut Sources) -> Result<Credential, Problem> {
+pub fn load(path: &Path, sources: &mut CredentialFiles) -> Result<Credential, Problem> {
     let text = sources.read(path)?;
-    let mut reader = Reader { path, sources };
+    let mut reader = KubeconfigReader { path, sources };
     let file = reader.parse(&text)?;
     let context = reader.pick("context", file.contexts, file.current_context)?;
     let cluster = reader.pick("cluster", file.clusters, context.cluster)?;
@@ -75,9 +75,9 @@ pub fn in_cluster() -> Option<Result<Credential, Problem>> {
     let (host, port) = host.zip(port)?;
     let server =
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-    let mut reader = Reader {
+    let mut reader = KubeconfigReader {
         path: Path::new("/var/run/secrets/kubernetes.io/serviceaccount/token"),
-        sources: &mut Sources::default(),
+        sources: &mut CredentialFiles::default(),
     };
     let cluster =
         Cluster { server, certificate_authority: Some("ca.crt".into()), ..Cluster::default() };
@@ -108,12 +108,12 @@ pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
     )
 }
 
-struct Reader<'a> {
+struct KubeconfigReader<'a> {
     path: &'a Path,
-    sources: &'a mut Sources,
+    sources: &'a mut CredentialFiles,
 }
 
-impl Reader<'_> {
+impl KubeconfigReader<'_> {
     fn problem(&self, cause: impl std::fmt::Display, remedy: &str) -> Problem {
         Problem::blocking("BadKubeconfig", format!("{}: {cause}", self.path.display()), remedy)
     }
@@ -238,7 +238,7 @@ mod tests {
             BASE64_STANDARD.encode(&pem)
         );
         fs::write(folder.path().join("config"), text).unwrap();
-        load(&folder.path().join("config"), &mut Sources::default())
+        load(&folder.path().join("config"), &mut CredentialFiles::default())
     }
 
     #[test]

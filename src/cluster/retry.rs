@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Client, Failure};
-use crate::service::timing::{Backoff, jittered};
+use super::{ApiError, Client};
+use crate::runtime::timing::{Backoff, jittered};
 
 /// Short enough that a Node is Ready again within seconds of its API server.
 const LONGEST_WHILE_AWAY: Duration = Duration::from_secs(4);
@@ -21,18 +21,20 @@ impl Default for Retry {
 impl Retry {
     /// A starting API server also answers 401 and 403 for a moment, so those begin as quickly as
     /// the rest and only end more slowly.
-    pub fn delay(&mut self, failure: &Failure) -> Duration {
+    pub fn delay(&mut self, failure: &ApiError) -> Duration {
         match failure {
-            Failure::Retry { after, .. } => {
+            ApiError::Unavailable { after, .. } => {
                 self.0.next(LONGEST_WHILE_AWAY).max(jittered(*after, 1.0..1.5))
             }
-            Failure::Exists | Failure::Conflict | Failure::Gone => self.0.next(LONGEST_WHILE_AWAY),
+            ApiError::AlreadyExists | ApiError::Conflict | ApiError::NotFound => {
+                self.0.next(LONGEST_WHILE_AWAY)
+            }
             _ => self.0.next(LONGEST_FOR_AN_OPERATOR),
         }
     }
 
     /// Waits out the delay, unless a new credential makes it pointless.
-    pub async fn wait(&mut self, client: &Client, failure: &Failure) {
+    pub async fn wait(&mut self, client: &Client, failure: &ApiError) {
         let (delay, used) = (self.delay(failure), client.credential());
         let _ = tokio::time::timeout(delay, client.credential_replaced(&used)).await;
     }

@@ -8,14 +8,14 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Client, Failure, classify,
+    ApiError, Client, classify,
     client::{Stream, decode},
     paths::with_query,
     retry::Retry,
 };
 use crate::{
     model::meta::{List, Object, Partial},
-    service::timing::jittered,
+    runtime::timing::jittered,
 };
 
 const PAGE_SIZE: &str = "250";
@@ -26,9 +26,9 @@ const WATCH_LENGTH: Duration = Duration::from_secs(300);
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub enum Seen<T> {
+pub enum WatchEvent<T> {
     /// Everything there is. Whatever was seen before and is not here has been deleted.
-    All(Vec<T>),
+    Listed(Vec<T>),
     Changed(T),
     Deleted(T),
 }
@@ -39,13 +39,13 @@ pub struct Watcher<T> {
     field_selector: String,
     /// Where to resume. `None` means that a list comes next.
     version: Option<String>,
-    open: Option<Open>,
+    open: Option<OpenWatch>,
     retry: Retry,
-    last_failure: Option<Failure>,
+    last_failure: Option<ApiError>,
     kind: PhantomData<fn() -> T>,
 }
 
-struct Open {
+struct OpenWatch {
     stream: Stream,
     buffer: Vec<u8>,
     since: Instant,
@@ -53,7 +53,7 @@ struct Open {
 }
 
 #[derive(Deserialize)]
-struct WatchEvent<'a> {
+struct RawEvent<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
@@ -64,7 +64,7 @@ pub async fn list<T: DeserializeOwned>(
     client: &Client,
     path: &str,
     field_selector: &str,
-) -> Result<(Vec<T>, String), Failure> {
+) -> Result<(Vec<T>, String), ApiError> {
     let (mut items, mut next) = (Vec::new(), String::new());
     loop {
         let query = [("fieldSelector", field_selector), ("limit", PAGE_SIZE), ("continue", &next)];
@@ -84,7 +84,7 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
     }
 
     /// The next news. After an error, the following call backs off and then starts with a list.
-    pub async fn next(&mut self) -> Result<Seen<T>, Failure> {
+    pub async fn next(&mut self) -> Result<WatchEvent<T>, ApiError> {
         if let Some(failure) = self.last_failure.take() {
             self.retry.wait(&self.client, &failure).await;
         }
@@ -105,14 +105,14 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
         lasted
     }
 
-    async fn advance(&mut self) -> Result<Seen<T>, Failure> {
+    async fn advance(&mut self) -> Result<WatchEvent<T>, ApiError> {
         loop {
             let Some(version) = &self.version else {
                 let (items, version) = list(&self.client, &self.path, &self.field_selector).await?;
                 // A list is news only once it can be followed.
                 self.open = Some(self.watch_from(&version).await?);
                 self.version = Some(version);
-                return Ok(Seen::All(items));
+                return Ok(WatchEvent::Listed(items));
             };
             let open = match &mut self.open {
                 Some(open) => open,
@@ -122,7 +122,7 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
                 if self.close() {
                     continue;
                 }
-                return Err(Failure::retry("a watch ended at once"));
+                return Err(ApiError::unavailable("a watch ended at once"));
             };
             if let Some(seen) = self.read_event(&line)? {
                 return Ok(seen);
@@ -130,7 +130,7 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
         }
     }
 
-    async fn watch_from(&self, version: &str) -> Result<Open, Failure> {
+    async fn watch_from(&self, version: &str) -> Result<OpenWatch, ApiError> {
         let length = jittered(WATCH_LENGTH, 1.0..2.0);
         let query = [
             ("watch", "true"),
@@ -141,15 +141,20 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
         ];
         let stream = self.client.stream(&with_query(&self.path, &query)).await?;
         let since = Instant::now();
-        Ok(Open { stream, buffer: Vec::new(), since, give_up: since + length + WATCH_LENGTH / 10 })
+        Ok(OpenWatch {
+            stream,
+            buffer: Vec::new(),
+            since,
+            give_up: since + length + WATCH_LENGTH / 10,
+        })
     }
 
-    fn read_event(&mut self, line: &[u8]) -> Result<Option<Seen<T>>, Failure> {
-        let event: WatchEvent = serde_json::from_slice(line).map_err(Failure::retry)?;
+    fn read_event(&mut self, line: &[u8]) -> Result<Option<WatchEvent<T>>, ApiError> {
+        let event: RawEvent = serde_json::from_slice(line).map_err(ApiError::unavailable)?;
         let body = event.object.get().as_bytes();
         let seen = match event.r#type {
-            "ADDED" | "MODIFIED" => Seen::Changed,
-            "DELETED" => Seen::Deleted,
+            "ADDED" | "MODIFIED" => WatchEvent::Changed,
+            "DELETED" => WatchEvent::Deleted,
             "BOOKMARK" => {
                 self.version = Some(decode::<Partial>(body)?.metadata.resource_version);
                 return Ok(None);
@@ -168,9 +173,9 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
     }
 }
 
-impl Open {
+impl OpenWatch {
     /// `None` when the server has ended the watch.
-    async fn line(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+    async fn line(&mut self) -> Result<Option<Vec<u8>>, ApiError> {
         let mut searched = 0;
         loop {
             if let Some(end) = self.buffer[searched..].iter().position(|&byte| byte == b'\n') {
@@ -179,10 +184,10 @@ impl Open {
             }
             searched = self.buffer.len();
             if searched > MAX_EVENT_BYTES {
-                return Err(Failure::retry("a watch event is too large"));
+                return Err(ApiError::unavailable("a watch event is too large"));
             }
             let chunk = timeout_at(self.give_up, self.stream.chunk()).await;
-            match chunk.map_err(|_| Failure::retry("a watch outlived its timeout"))?? {
+            match chunk.map_err(|_| ApiError::unavailable("a watch outlived its timeout"))?? {
                 Some(chunk) => self.buffer.extend_from_slice(&chunk),
                 None => return Ok(None),
             }

@@ -19,7 +19,7 @@ use crate::model::text::one_line;
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
-type Reader<'a, T> = &'a dyn Fn(&Item) -> Result<T>;
+type Parser<'a, T> = &'a dyn Fn(&Item) -> Result<T>;
 
 #[derive(Debug)]
 pub struct Item {
@@ -192,7 +192,7 @@ impl Section {
     }
 
     /// Reads whichever of `choices` is present. Exactly one must be.
-    pub fn one_of<T, const N: usize>(&self, choices: [(&str, Reader<T>); N]) -> Result<T> {
+    pub fn one_of<T, const N: usize>(&self, choices: [(&str, Parser<T>); N]) -> Result<T> {
         let mut present =
             choices.iter().filter_map(|(key, read)| Some((self.entries.get(*key)?, read)));
         let keys = choices.map(|(key, _)| key).join(", ");

@@ -6,7 +6,7 @@ use super::item::{Item, Result, Section};
 use crate::model::token::{KeyHash, Token};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Invitation {
+pub struct JoinConfig {
     pub server: String,
     pub token: TokenSource,
     pub trust: Trust,
@@ -26,7 +26,7 @@ pub enum Trust {
     File(PathBuf),
 }
 
-pub fn read(section: &Section, has_kubeconfig: bool) -> Result<Option<Invitation>> {
+pub fn read(section: &Section, has_kubeconfig: bool) -> Result<Option<JoinConfig>> {
     if section.is_empty() {
         return Ok(None);
     }
@@ -40,7 +40,7 @@ pub fn read(section: &Section, has_kubeconfig: bool) -> Result<Option<Invitation
         |item: &Item| item.text()?.parse().map_err(|rule| item.error(rule, "Copy it again."));
     let hash =
         |item: &Item| item.read("sha256: and 64 hexadecimal digits", |text| text.parse().ok());
-    Ok(Some(Invitation {
+    Ok(Some(JoinConfig {
         server: section.required("server", |item| item.text().map(str::to_owned))?,
         token: section.one_of([
             ("token", &|item| token(item).map(TokenSource::Given)),

@@ -14,7 +14,7 @@ mod settings;
 
 pub use error::ConfigError;
 pub use files::{DEFAULT_FILE, Files, Location};
-pub use join::{Invitation, TokenSource, Trust};
+pub use join::{JoinConfig, TokenSource, Trust};
 pub use schema::SECTIONS;
 pub use settings::{
     EndpointSettings, KUBELET_PORT, Listen, NodeSettings, ServingCertificate, Settings,

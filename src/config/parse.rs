@@ -19,7 +19,7 @@ use super::{
 /// Tables whose keys are the user's own, where `a.b` is one key and not a table within a table.
 const FREE_FORM: [&str; 3] = ["labels", "annotations", "resources"];
 
-struct Source<'a> {
+struct Document<'a> {
     file: Arc<Path>,
     text: &'a str,
     line_ends: Vec<usize>,
@@ -28,9 +28,9 @@ struct Source<'a> {
 pub fn fragment(file: &Path, text: &str) -> Result<Item, ConfigError> {
     let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let source = Source { file: file.into(), text, line_ends };
-    let table = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
-    source.item(String::new(), 0, Spanned::new(0..0, DeValue::Table(table.into_inner())))
+    let document = Document { file: file.into(), text, line_ends };
+    let table = DeTable::parse(text).map_err(|error| document.syntax_error(&error))?;
+    document.item(String::new(), 0, Spanned::new(0..0, DeValue::Table(table.into_inner())))
 }
 
 pub fn state_dir(file: &Path, text: &str) -> Option<PathBuf> {
@@ -38,7 +38,7 @@ pub fn state_dir(file: &Path, text: &str) -> Option<PathBuf> {
     Some(file.parent()?.join(table.get_ref().get("state_dir")?.get_ref().as_str()?))
 }
 
-impl Source<'_> {
+impl Document<'_> {
     fn origin(&self, offset: usize) -> Origin {
         let line = self.line_ends.partition_point(|&end| end < offset) + 1;
         Origin { file: self.file.clone(), line: Some(line) }

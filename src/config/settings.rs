@@ -11,7 +11,7 @@ use super::{
     controller::ControllerSettings,
     declared,
     item::{Item, Result, Section},
-    join::{self, Invitation},
+    join::{self, JoinConfig},
 };
 use crate::model::{
     check::{Check, LabelCommand},
@@ -32,7 +32,7 @@ const REGISTRY_PORT: u16 = 6443;
 pub struct Settings {
     pub state_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
-    pub join: Option<Invitation>,
+    pub join: Option<JoinConfig>,
     pub node: NodeSettings,
     pub declared: Declared,
     /// `None` if the endpoint is off.

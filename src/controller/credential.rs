@@ -7,10 +7,10 @@ use tracing::info;
 
 use super::Controller;
 use crate::{
-    cluster::{Credential, Sources, kubeconfig, paths},
+    cluster::{Credential, CredentialFiles, kubeconfig, paths},
     config::Settings,
     model::problem::Problem,
-    service::{
+    runtime::{
         blocking::{READ_LIMIT, Worker},
         timing::jittered,
     },
@@ -27,7 +27,7 @@ pub fn load(settings: &Settings) -> Result<Credential, Problem> {
         )
     };
     match settings.controller.kubeconfig.as_ref().or(settings.kubeconfig.as_ref()) {
-        Some(path) => kubeconfig::load(path, &mut Sources::default()),
+        Some(path) => kubeconfig::load(path, &mut CredentialFiles::default()),
         None => kubeconfig::in_cluster().ok_or_else(none)?,
     }
 }

@@ -1,10 +1,10 @@
 //! The cluster-side half: NodeSets, and hosts that cannot run the agent.
 
 pub mod credential;
-mod election;
 mod hosts;
+mod leader;
 pub mod manifests;
-mod sets;
+mod nodesets;
 
 use std::sync::Arc;
 
@@ -13,12 +13,12 @@ use tokio::sync::watch;
 
 use crate::{
     cluster::{
-        Client, Failure,
-        watch::{Seen, Watcher},
+        ApiError, Client,
+        watch::{WatchEvent, Watcher},
     },
     config::Settings,
     model::meta::Object,
-    service::vitals::Monitor,
+    runtime::vitals::Monitor,
 };
 
 /// How many writes to Nodes each half has in flight.
@@ -35,19 +35,19 @@ pub struct Controller {
 impl Controller {
     /// Works whenever it leads. Never returns.
     pub async fn run(&self, settings: watch::Receiver<Arc<Settings>>) {
-        election::while_leading(self, || async {
-            tokio::join!(sets::run(self), hosts::run(self, settings.clone()));
+        leader::while_leading(self, || async {
+            tokio::join!(nodesets::run(self), hosts::run(self, settings.clone()));
         })
         .await;
     }
 
     /// Lets another copy lead at once.
     pub async fn resign(&self) {
-        election::resign(self).await;
+        leader::resign(self).await;
     }
 
     /// `action` completes "Cannot ...", and is the problem's topic too.
-    fn report(&self, action: &str, failure: &Failure) {
+    fn report(&self, action: &str, failure: &ApiError) {
         let mut problem = self.client.explain("", action, failure);
         if problem.reason == "Forbidden" {
             problem.remedy = "Use the user hostlet-controller, with the rights that `hostlet \
@@ -61,7 +61,7 @@ impl Controller {
         &self,
         watcher: &mut Watcher<T>,
         action: &str,
-    ) -> Seen<T> {
+    ) -> WatchEvent<T> {
         loop {
             match watcher.next().await {
                 Ok(seen) => {

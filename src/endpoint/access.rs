@@ -19,14 +19,14 @@ use super::{
     route::Route,
 };
 use crate::{
-    cluster::{Client, Failure, paths},
+    cluster::{ApiError, Client, paths},
     https::{
         Peer,
         reply::{self, Reply},
     },
     model::{names::NodeName, user::User},
     pki::Roots,
-    service::task::lock,
+    runtime::task::lock,
 };
 
 const TOKEN_LASTS: Duration = Duration::from_secs(120);
@@ -72,21 +72,21 @@ enum Lane {
     Renewal,
 }
 
-type Question = (Arc<User>, &'static str, &'static [&'static str]);
+type PermissionKey = (Arc<User>, &'static str, &'static [&'static str]);
 
 pub struct Access {
     pub node: NodeName,
     client: Client,
     /// Keyed by digest, so that no token stays in memory.
     tokens: Cache<Vec<u8>, Arc<User>>,
-    permissions: Cache<Question, ()>,
+    permissions: Cache<PermissionKey, ()>,
     lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
     in_flight: Arc<Semaphore>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Verdict {
+struct ReviewStatus {
     authenticated: bool,
     user: User,
     allowed: bool,
@@ -166,7 +166,7 @@ impl Access {
         cache: &Cache<K, V>,
         key: K,
         lane: Lane,
-        review: impl Future<Output = Result<Option<V>, Failure>>,
+        review: impl Future<Output = Result<Option<V>, ApiError>>,
     ) -> Result<Option<V>, Denial> {
         let lane = match cache.get(&key) {
             Lookup::Fresh(verdict) => return Ok(verdict),
@@ -204,10 +204,10 @@ impl Access {
         })
     }
 
-    async fn review(&self, path: &str, spec: Value) -> Result<Verdict, Failure> {
+    async fn review(&self, path: &str, spec: Value) -> Result<ReviewStatus, ApiError> {
         #[derive(Deserialize)]
         struct Review {
-            status: Verdict,
+            status: ReviewStatus,
         }
         let review: Review = self.client.write(Method::POST, path, &json!({"spec": spec})).await?;
         Ok(review.status)

@@ -4,7 +4,7 @@ use std::{collections::HashMap, hash::Hash, sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::service::task::lock;
+use crate::runtime::task::lock;
 
 const CAPACITY: usize = 512;
 const NO_LASTS: Duration = Duration::from_secs(30);

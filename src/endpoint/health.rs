@@ -5,7 +5,7 @@ use hyper::StatusCode;
 use crate::{
     https::reply::{self, Reply},
     model::lease,
-    service::vitals::Monitor,
+    runtime::vitals::Monitor,
 };
 
 pub fn reply(monitor: &Monitor, query: &str) -> Reply {

@@ -4,9 +4,9 @@ mod access;
 mod cache;
 mod health;
 mod logs;
-mod own;
 mod route;
 mod sampler;
+mod self_metrics;
 mod stats;
 
 use std::sync::Arc;
@@ -22,14 +22,14 @@ use self::{access::Access, logs::Logs, sampler::Sampler, stats::Stats};
 use crate::{
     cluster::Client,
     config::Settings,
-    host::{metrics::Collector, tree::Tree},
+    host::{host_fs::HostFs, metrics::Collector},
     https::{
         Handler, Limits, Peer,
         reply::{self, JSON, Reply},
     },
     model::names::NodeName,
     pki::Roots,
-    service::{exposition::CONTENT_TYPE as METRICS, vitals::Monitor},
+    runtime::{exposition::CONTENT_TYPE as METRICS, vitals::Monitor},
 };
 
 /// The header in which the registry's proxy says which Node it means, since one Node can give
@@ -67,7 +67,7 @@ impl Endpoint {
         monitor: Monitor,
     ) -> Self {
         let (mut stats, mut collector) =
-            (stats::Reader::new(node.clone()), Collector::new(Tree::host()));
+            (stats::StatsReader::new(node.clone()), Collector::new(HostFs::host()));
         Self {
             access: Access::new(node, client.clone()),
             stats: Sampler::new(move || stats.read()),
@@ -86,7 +86,9 @@ impl Endpoint {
         Some(match route {
             Route::Health => health::reply(&self.monitor, query),
             Route::Pods => ok(JSON, NO_PODS.into()),
-            Route::Config => ok(JSON, own::configz(&view.settings, self.port).to_string().into()),
+            Route::Config => {
+                ok(JSON, self_metrics::configz(&view.settings, self.port).to_string().into())
+            }
             Route::Summary => {
                 let mut parameters = form_urlencoded::parse(query.as_bytes());
                 let brief = parameters.any(|(key, value)| {
@@ -100,7 +102,7 @@ impl Endpoint {
             Route::NoMetrics => ok(METRICS, Bytes::new()),
             Route::Metrics => {
                 let host = self.host_metrics.get().await?;
-                let own = own::metrics(&self.monitor, &self.client.credential());
+                let own = self_metrics::metrics(&self.monitor, &self.client.credential());
                 reply::streaming(StatusCode::OK, METRICS, |out| async move {
                     out.send(own.into()).await?;
                     out.send(host).await
@@ -133,7 +135,7 @@ impl Handler for Endpoint {
         if let Err(denial) = self.access.authorize(user, &request.method, route, peer).await {
             return denial.reply();
         }
-        peer.welcome();
+        peer.mark_authorized();
         if request.headers.get(INTENDED_NODE).is_some_and(|name| name != self.access.node.as_str())
         {
             return reply::text(

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::service::{blocking::Worker, task::lock};
+use crate::runtime::{blocking::Worker, task::lock};
 
 /// Counted from when the sampling began, so that what is served is under a second old.
 const FRESH_FOR: Duration = Duration::from_millis(800);

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use crate::{
     host::{
+        host_fs::HostFs,
         metrics,
-        mounts::Gauge,
-        tree::Tree,
+        mounts::MountSizer,
         usage::{Stalls, Usage},
     },
     model::{meta::whole_seconds, names::NodeName},
-    service::exposition::Exposition,
+    runtime::exposition::Exposition,
 };
 
 /// A CPU rate over more than this would not be the present one.
@@ -30,16 +30,16 @@ pub struct Stats {
     pub cadvisor: Bytes,
 }
 
-pub struct Reader {
+pub struct StatsReader {
     node: NodeName,
-    tree: Tree,
-    gauge: Gauge,
+    host: HostFs,
+    sizer: MountSizer,
     last_cpu: Option<(Instant, u64)>,
 }
 
-impl Reader {
+impl StatsReader {
     pub fn new(node: NodeName) -> Self {
-        Self { node, tree: Tree::host(), gauge: Gauge::default(), last_cpu: None }
+        Self { node, host: HostFs::host(), sizer: MountSizer::default(), last_cpu: None }
     }
 
     /// Blocks.
@@ -66,7 +66,7 @@ impl Reader {
 
     /// metrics-server forgets a Node whose CPU counter falls.
     fn usage(&mut self) -> Option<Usage> {
-        let mut usage = Usage::read(&self.tree)?;
+        let mut usage = Usage::read(&self.host)?;
         usage.cpu_nanoseconds =
             usage.cpu_nanoseconds.max(self.last_cpu.map_or(0, |(_, last)| last));
         self.last_cpu = Some((Instant::now(), usage.cpu_nanoseconds));
@@ -94,7 +94,7 @@ impl Reader {
             },
         });
         for resource in ["cpu", "memory"] {
-            if let Some(stalls) = Stalls::read(&self.tree, resource) {
+            if let Some(stalls) = Stalls::read(&self.host, resource) {
                 node[resource]["psi"] = json!(stalls);
             }
         }
@@ -102,13 +102,13 @@ impl Reader {
     }
 
     fn add_devices(&mut self, node: &mut Value, usage: &Usage, time: Timestamp) {
-        if let Some(stalls) = Stalls::read(&self.tree, "io") {
+        if let Some(stalls) = Stalls::read(&self.host, "io") {
             node["io"] = json!({"time": time, "psi": stalls});
         }
         if let Some(pids) = usage.pids {
             node["rlimit"] = json!({"time": time, "maxpid": pids.total, "curproc": pids.used()});
         }
-        if let Ok(interfaces) = metrics::interfaces(&self.tree) {
+        if let Ok(interfaces) = metrics::interfaces(&self.host) {
             let traffic = |(name, n): &(String, [u64; 16])| {
                 json!({
                     "name": name,
@@ -128,7 +128,7 @@ impl Reader {
                 (json!(time), interfaces.map(traffic).collect());
             node["network"] = network;
         }
-        if let Some(Some(disk)) = self.gauge.measure(&["/"]).pop() {
+        if let Some(Some(disk)) = self.sizer.measure(&["/"]).pop() {
             let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
             node["fs"] = json!({
                 "time": time,

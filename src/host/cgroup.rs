@@ -3,14 +3,14 @@
 //! Only the top of the mounted hierarchy is read. In a container that is the container's cgroup;
 //! on a host it has no limits. The service's own cgroup is further down, and is never consulted.
 
-use super::tree::{Tree, count_cpus, table_value};
-use crate::model::facts::Headroom;
+use super::host_fs::{HostFs, count_cpus, table_value};
+use crate::model::facts::Capacity;
 
-pub struct Cgroup(Tree);
+pub struct Cgroup(HostFs);
 
 impl Cgroup {
-    pub fn top(tree: &Tree) -> Self {
-        Self(tree.under("sys/fs/cgroup"))
+    pub fn top(host: &HostFs) -> Self {
+        Self(host.under("sys/fs/cgroup"))
     }
 
     /// The value under its cgroup v2 name, or else under its v1 name. `max` and `-1` give `None`.
@@ -19,14 +19,14 @@ impl Cgroup {
     }
 
     /// The host's memory, or the container's if it has less.
-    pub fn memory(&self, host: Headroom) -> Headroom {
+    pub fn memory(&self, host: Capacity) -> Capacity {
         let limit = self.number("memory.max", "memory/memory.limit_in_bytes");
         let Some(total) = limit.filter(|&limit| limit < host.total) else { return host };
         let used = self.memory_used().unwrap_or(0);
         let cache = self.memory_stat("inactive_file").unwrap_or(0)
             + self.memory_stat("active_file").unwrap_or(0);
         let available = total.saturating_sub(used.saturating_sub(cache));
-        Headroom { total, available: available.min(host.available) }
+        Capacity { total, available: available.min(host.available) }
     }
 
     /// With the page cache.
@@ -70,23 +70,23 @@ impl Cgroup {
         quota.checked_mul(1000)?.checked_div(period)
     }
 
-    pub fn pids(&self) -> Option<Headroom> {
+    pub fn pids(&self) -> Option<Capacity> {
         let total = self.number("pids.max", "pids/pids.max")?;
         let used = self.number("pids.current", "pids/pids.current")?;
-        Some(Headroom { total, available: total.saturating_sub(used) })
+        Some(Capacity { total, available: total.saturating_sub(used) })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::tree::fake;
+    use crate::host::host_fs::fake;
 
-    const HOST: Headroom = Headroom { total: 64 << 30, available: 48 << 30 };
+    const HOST: Capacity = Capacity { total: 64 << 30, available: 48 << 30 };
 
-    fn capacity(files: &[(&str, &str)]) -> (Headroom, u64) {
-        let (tree, _folder) = fake(files);
-        let cgroup = Cgroup(tree);
+    fn capacity(files: &[(&str, &str)]) -> (Capacity, u64) {
+        let (host, _folder) = fake(files);
+        let cgroup = Cgroup(host);
         (cgroup.memory(HOST), cgroup.cpu_thousandths(32))
     }
 
@@ -98,7 +98,7 @@ mod tests {
             ("memory.stat", "active_file 536870912\ninactive_file 536870912\n"),
             ("cpu.max", "150000 100000\n"),
         ]);
-        assert_eq!(v2, (Headroom { total: 2 << 30, available: 1 << 30 }, 1500));
+        assert_eq!(v2, (Capacity { total: 2 << 30, available: 1 << 30 }, 1500));
         let v1 = capacity(&[
             ("memory/memory.limit_in_bytes", "2147483648\n"),
             ("cpu/cpu.cfs_quota_us", "-1\n"),

@@ -5,23 +5,23 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use nix::sys::statvfs::statvfs;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind};
 
-use super::{cgroup::Cgroup, network, tree::Tree};
+use super::{cgroup::Cgroup, host_fs::HostFs, network};
 use crate::model::{
-    facts::{Disk, Facts, Headroom, System},
+    facts::{Capacity, Disk, Facts, System},
     text::one_line,
 };
 
 /// `server` holds the API server's addresses. Where a source fails, `earlier` stands.
 pub fn read(server: &[SocketAddr], earlier: &Facts) -> Facts {
-    let tree = &Tree::host();
-    let cgroup = Cgroup::top(tree);
+    let host = &HostFs::host();
+    let cgroup = Cgroup::top(host);
     let wanted = RefreshKind::nothing()
         .with_memory(MemoryRefreshKind::nothing().with_ram())
         .with_cpu(CpuRefreshKind::nothing());
     let machine = sysinfo::System::new_with_specifics(wanted).ok();
     let cpus = machine.as_ref().map(|machine| machine.cpus().len() as u64).filter(|&n| n > 0);
     let memory = machine
-        .map(|m| Headroom { total: m.total_memory(), available: m.available_memory() })
+        .map(|m| Capacity { total: m.total_memory(), available: m.available_memory() })
         .filter(|memory| memory.total > 0);
     let memory = memory.map(|host| (host, cgroup.memory(host)));
     // A container with a memory limit has no claim on the pages that its host has set aside.
@@ -31,19 +31,19 @@ pub fn read(server: &[SocketAddr], earlier: &Facts) -> Facts {
         cpu_thousandths: cpus.map(|cpus| cgroup.cpu_thousandths(cpus)).or(earlier.cpu_thousandths),
         memory: memory.map(|(_, ours)| ours).or(earlier.memory),
         disk: root_disk().or(earlier.disk),
-        pids: cgroup.pids().or_else(|| pids(tree)).or(earlier.pids),
-        huge_pages: huge_pages(tree, limited).unwrap_or_else(|| earlier.huge_pages.clone()),
-        network: network::read(tree, server).or_else(|| earlier.network.clone()),
+        pids: cgroup.pids().or_else(|| pids(host)).or(earlier.pids),
+        huge_pages: huge_pages(host, limited).unwrap_or_else(|| earlier.huge_pages.clone()),
+        network: network::read(host, server).or_else(|| earlier.network.clone()),
     }
 }
 
 pub fn system(earlier: &System) -> System {
-    let tree = Tree::host();
+    let host = HostFs::host();
     let or = |read: Option<String>, earlier: &String| {
         read.map_or_else(|| earlier.clone(), |text| one_line(&text, 256))
     };
-    let machine_id = tree.value("etc/machine-id").or_else(|| tree.value("var/lib/dbus/machine-id"));
-    let os_image = tree.os_release().ok().and_then(|mut fields| fields.remove("PRETTY_NAME"));
+    let machine_id = host.value("etc/machine-id").or_else(|| host.value("var/lib/dbus/machine-id"));
+    let os_image = host.os_release().ok().and_then(|mut fields| fields.remove("PRETTY_NAME"));
     System {
         host_name: or(sysinfo::System::host_name().ok(), &earlier.host_name),
         machine_id: or(machine_id, &earlier.machine_id),
@@ -57,7 +57,9 @@ pub fn system(earlier: &System) -> System {
 /// The unit passes on systemd's, since in a container its sandbox shows the outer host's.
 pub fn boot_id() -> Option<String> {
     let passed = std::env::var("HOSTLET_BOOT_ID").ok().and_then(|id| id.parse::<uuid::Uuid>().ok());
-    passed.map(|id| id.to_string()).or_else(|| Tree::host().value("proc/sys/kernel/random/boot_id"))
+    passed
+        .map(|id| id.to_string())
+        .or_else(|| HostFs::host().value("proc/sys/kernel/random/boot_id"))
 }
 
 fn go_architecture() -> &'static str {
@@ -76,22 +78,22 @@ fn root_disk() -> Option<Disk> {
     let disk = statvfs("/").ok()?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
     Some(Disk {
-        bytes: Headroom { total: bytes(disk.blocks()), available: bytes(disk.blocks_available()) },
-        inodes: Headroom { total: disk.files(), available: disk.files_free() },
+        bytes: Capacity { total: bytes(disk.blocks()), available: bytes(disk.blocks_available()) },
+        inodes: Capacity { total: disk.files(), available: disk.files_free() },
     })
 }
 
-pub(super) fn pids(tree: &Tree) -> Option<Headroom> {
-    let limit = |name: &str| tree.value::<u64>(&format!("proc/sys/kernel/{name}"));
+pub(super) fn pids(host: &HostFs) -> Option<Capacity> {
+    let limit = |name: &str| host.value::<u64>(&format!("proc/sys/kernel/{name}"));
     let total = limit("pid_max")?.min(limit("threads-max")?);
     // The fourth field is running/existing.
-    let load = tree.read("proc/loadavg").ok()?;
+    let load = host.read("proc/loadavg").ok()?;
     let existing: u64 = load.split([' ', '/']).nth(4)?.parse().ok()?;
-    Some(Headroom { total, available: total.saturating_sub(existing) })
+    Some(Capacity { total, available: total.saturating_sub(existing) })
 }
 
-fn huge_pages(tree: &Tree, limited: bool) -> Option<BTreeMap<u64, u64>> {
-    let pools = tree.under("sys/kernel/mm/hugepages");
+fn huge_pages(host: &HostFs, limited: bool) -> Option<BTreeMap<u64, u64>> {
+    let pools = host.under("sys/kernel/mm/hugepages");
     let pool = |name: &String| {
         let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
         let page = kib.checked_mul(1024)?;
@@ -104,17 +106,17 @@ fn huge_pages(tree: &Tree, limited: bool) -> Option<BTreeMap<u64, u64>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::tree::fake;
+    use crate::host::host_fs::fake;
 
     #[test]
     fn huge_pages_and_pids_are_read() {
-        let (tree, _folder) = fake(&[
+        let (host, _folder) = fake(&[
             ("sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "512\n"),
             ("proc/sys/kernel/pid_max", "4194304\n"),
             ("proc/sys/kernel/threads-max", "1000\n"),
             ("proc/loadavg", "0.10 0.20 0.30 2/150 4242\n"),
         ]);
-        assert_eq!(huge_pages(&tree, false), Some([(2 << 20, 1 << 30)].into()));
-        assert_eq!(pids(&tree), Some(Headroom { total: 1000, available: 850 }));
+        assert_eq!(huge_pages(&host, false), Some([(2 << 20, 1 << 30)].into()));
+        assert_eq!(pids(&host), Some(Capacity { total: 1000, available: 850 }));
     }
 }

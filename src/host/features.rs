@@ -9,7 +9,7 @@ use std::{
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use super::tree::optional;
+use super::host_fs::optional;
 
 /// As in node-feature-discovery.
 const MAX_FILE_BYTES: u64 = 64 << 10;

@@ -12,10 +12,10 @@ use std::{
 use nix::sys::statvfs::{Statvfs, statvfs};
 
 use super::{
-    peephole::Sight,
-    tree::{Tree, rows},
+    host_fs::{HostFs, rows},
+    peephole::Request,
 };
-use crate::service::task::lock;
+use crate::runtime::task::lock;
 
 /// A mount that takes longer than this to answer is left out until it has answered.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -33,10 +33,10 @@ pub fn list() -> io::Result<Vec<Mount>> {
     // Kept open, since the peephole would otherwise have to keep running.
     static HOSTS: Mutex<Option<File>> = Mutex::new(None);
     let mut hosts = lock(&HOSTS);
-    *hosts = hosts.take().or_else(|| Sight::Mounts.open().ok());
+    *hosts = hosts.take().or_else(|| Request::Mounts.open().ok());
     let Some(file) = hosts.as_mut() else {
         // With hidepid, only a file system's own flag can be believed.
-        return Tree::host().read("proc/self/mountinfo").map(|table| parse(&table, false));
+        return HostFs::host().read("proc/self/mountinfo").map(|table| parse(&table, false));
     };
     let mut table = Vec::new();
     file.rewind().and_then(|()| file.read_to_end(&mut table))?;
@@ -71,7 +71,7 @@ fn unescape(word: &str) -> String {
 
 /// Measures file systems. Each one that hangs keeps one thread, and is not asked again meanwhile.
 #[derive(Debug, Default)]
-pub struct Gauge {
+pub struct MountSizer {
     stuck: HashMap<String, Weak<Sizes>>,
     /// Kept between calls, since to start a thread costs more than to measure a usual host.
     idle: Option<Helper>,
@@ -88,7 +88,7 @@ struct Helper {
     sizes: Arc<Sizes>,
 }
 
-impl Gauge {
+impl MountSizer {
     /// The size at each of `points`, or `None` where it fails or hangs.
     pub fn measure(&mut self, points: &[&str]) -> Vec<Option<Statvfs>> {
         self.measure_with(points, |point| statvfs(point).ok())
@@ -178,9 +178,9 @@ mod tests {
             }
             statvfs(point).ok()
         };
-        let mut gauge = Gauge::default();
+        let mut sizer = MountSizer::default();
         for _ in 0..500 {
-            let sizes = gauge.measure_with(&["/", "/dead", "/no/such", "/"], probe);
+            let sizes = sizer.measure_with(&["/", "/dead", "/no/such", "/"], probe);
             assert_eq!(
                 sizes.iter().map(Option::is_some).collect::<Vec<_>>(),
                 [true, false, false, true]

@@ -7,12 +7,12 @@ use std::{
 
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags, sys::socket::SockaddrStorage};
 
-use super::tree::{Tree, rows};
+use super::host_fs::{HostFs, rows};
 use crate::model::facts::{InterfaceAddress, Network};
 
 /// `server` holds the API server's addresses, best first.
-pub fn read(tree: &Tree, server: &[SocketAddr]) -> Option<Network> {
-    let table = |name: &str| tree.read(&format!("proc/net/{name}")).unwrap_or_default();
+pub fn read(host: &HostFs, server: &[SocketAddr]) -> Option<Network> {
+    let table = |name: &str| host.read(&format!("proc/net/{name}")).unwrap_or_default();
     let unstable = unstable_ipv6(&table("if_inet6"));
     let up = getifaddrs().ok()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
     let addresses = up.filter_map(|entry| {

@@ -30,7 +30,7 @@ const VARIABLE: &str = "HOSTLET_PEEPHOLE";
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
-pub enum Sight {
+pub enum Request {
     KernelLog,
     /// The mounts of PID 1. The agent's own all look read-only.
     Mounts,
@@ -38,9 +38,9 @@ pub enum Sight {
     Clock,
 }
 
-impl Sight {
+impl Request {
     pub fn open(self) -> io::Result<File> {
-        let Some(socket) = std::env::var_os(VARIABLE) else { return self.look() };
+        let Some(socket) = std::env::var_os(VARIABLE) else { return self.open_directly() };
         let mut stream = UnixStream::connect(socket)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(&[self as u8])?;
@@ -60,7 +60,7 @@ impl Sight {
         descriptor.map(File::from).ok_or_else(|| io::Error::from_raw_os_error(errno[0].into()))
     }
 
-    fn look(self) -> io::Result<File> {
+    fn open_directly(self) -> io::Result<File> {
         match self {
             Self::KernelLog => open_without_blocking(Path::new(KERNEL_LOG)),
             Self::Mounts => File::open("/proc/1/mountinfo"),
@@ -78,20 +78,20 @@ pub fn open_without_blocking(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
-pub fn answer(mut asker: UnixStream) -> io::Result<()> {
-    let mut question = [0];
-    asker.set_read_timeout(Some(PATIENCE / 3))?;
-    asker.read_exact(&mut question)?;
-    let sight = [Sight::KernelLog, Sight::Mounts, Sight::Clock]
+pub fn answer(mut client: UnixStream) -> io::Result<()> {
+    let mut byte = [0];
+    client.set_read_timeout(Some(PATIENCE / 3))?;
+    client.read_exact(&mut byte)?;
+    let request = [Request::KernelLog, Request::Mounts, Request::Clock]
         .into_iter()
-        .find(|sight| [*sight as u8] == question);
-    let seen = sight.ok_or(io::ErrorKind::InvalidInput)?.look();
+        .find(|request| [*request as u8] == byte);
+    let seen = request.ok_or(io::ErrorKind::InvalidInput)?.open_directly();
     let errno =
         seen.as_ref().err().map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO) as u8);
     let descriptors: Vec<_> = seen.iter().map(File::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     attached.push(SendAncillaryMessage::ScmRights(&descriptors));
-    Ok(net::sendmsg(&asker, &[IoSlice::new(&[errno])], &mut attached, SendFlags::NOSIGNAL)
+    Ok(net::sendmsg(&client, &[IoSlice::new(&[errno])], &mut attached, SendFlags::NOSIGNAL)
         .map(drop)?)
 }

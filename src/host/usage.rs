@@ -5,41 +5,43 @@ use serde::Serialize;
 
 use super::{
     cgroup::Cgroup,
-    facts, metrics,
-    tree::{Tree, rows, table_value},
+    facts,
+    host_fs::{HostFs, rows, table_value},
+    metrics,
 };
-use crate::model::facts::Headroom;
+use crate::model::facts::Capacity;
 
 #[derive(Debug, Clone, Default)]
 pub struct Usage {
     pub boot_time: u64,
     pub cpu_nanoseconds: u64,
     pub cpus: u64,
-    pub memory: Headroom,
+    pub memory: Capacity,
     /// With the page cache.
     pub memory_used: u64,
     pub anonymous: u64,
     pub page_faults: u64,
     pub major_page_faults: u64,
-    pub swap: Headroom,
-    pub pids: Option<Headroom>,
+    pub swap: Capacity,
+    pub pids: Option<Capacity>,
 }
 
 impl Usage {
-    pub fn read(tree: &Tree) -> Option<Self> {
-        let (stat, meminfo) = (tree.read("proc/stat").ok()?, tree.read("proc/meminfo").ok()?);
-        let (vmstat, cgroup) = (tree.read("proc/vmstat").unwrap_or_default(), Cgroup::top(tree));
+    pub fn read(host: &HostFs) -> Option<Self> {
+        let (stat, meminfo) = (host.read("proc/stat").ok()?, host.read("proc/meminfo").ok()?);
+        let (vmstat, cgroup) = (host.read("proc/vmstat").unwrap_or_default(), Cgroup::top(host));
         let bytes = |key| table_value(&meminfo, key).map(|kib| kib.saturating_mul(1024));
-        let host = Headroom { total: bytes("MemTotal")?, available: bytes("MemAvailable")? };
-        let memory = cgroup.memory(host);
-        let (used, anonymous) = match memory.total < host.total {
+        let machine = Capacity { total: bytes("MemTotal")?, available: bytes("MemAvailable")? };
+        let memory = cgroup.memory(machine);
+        let (used, anonymous) = match memory.total < machine.total {
             true => (
                 cgroup.memory_used(),
                 cgroup.memory_stat("anon").or_else(|| cgroup.memory_stat("rss")),
             ),
-            false => {
-                (bytes("MemFree").map(|free| host.total.saturating_sub(free)), bytes("AnonPages"))
-            }
+            false => (
+                bytes("MemFree").map(|free| machine.total.saturating_sub(free)),
+                bytes("AnonPages"),
+            ),
         };
         let cpus = stat.lines().filter(|line| line.starts_with("cpu")).count().saturating_sub(1);
         Some(Self {
@@ -51,11 +53,11 @@ impl Usage {
             anonymous: anonymous.unwrap_or(0),
             page_faults: table_value(&vmstat, "pgfault").unwrap_or(0),
             major_page_faults: table_value(&vmstat, "pgmajfault").unwrap_or(0),
-            swap: Headroom {
+            swap: Capacity {
                 total: bytes("SwapTotal").unwrap_or(0),
                 available: bytes("SwapFree").unwrap_or(0),
             },
-            pids: facts::pids(tree),
+            pids: facts::pids(host),
         })
     }
 
@@ -89,8 +91,8 @@ pub struct Stall {
 }
 
 impl Stalls {
-    pub fn read(tree: &Tree, resource: &str) -> Option<Self> {
-        let table = tree.read(&format!("proc/pressure/{resource}")).ok()?;
+    pub fn read(host: &HostFs, resource: &str) -> Option<Self> {
+        let table = host.read(&format!("proc/pressure/{resource}")).ok()?;
         let stall = |name: &str| {
             let row = rows(&table).find(|row| row.first() == Some(&name))?;
             let field = |index: usize| row.get(index)?.split_once('=')?.1.parse::<f64>().ok();
@@ -108,7 +110,7 @@ impl Stalls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::tree::fake;
+    use crate::host::host_fs::fake;
 
     const GIB: u64 = 1 << 30;
 

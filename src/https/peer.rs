@@ -14,7 +14,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::{
     pki::{Certificate, Roots, tls},
-    service::task::lock,
+    runtime::task::lock,
 };
 
 #[derive(Debug)]
@@ -23,13 +23,13 @@ pub struct Peer {
     pub(super) chain: OnceLock<Vec<CertificateDer<'static>>>,
     /// The last check of the chain, and the roots it was made against.
     checked: Mutex<Option<(Roots, Option<Arc<Certificate>>)>>,
-    known: AtomicBool,
+    authorized: AtomicBool,
 }
 
 impl Peer {
     pub(super) fn new(ip: IpAddr) -> Self {
-        let (chain, checked, known) = Default::default();
-        Self { ip: ip.to_canonical(), chain, checked, known }
+        let (chain, checked, authorized) = Default::default();
+        Self { ip: ip.to_canonical(), chain, checked, authorized }
     }
 
     /// The client certificate, if `roots` vouch for it and it is valid now.
@@ -50,11 +50,11 @@ impl Peer {
     }
 
     /// Spares this connection the short life and the early eviction that strangers get.
-    pub fn welcome(&self) {
-        self.known.store(true, Ordering::Relaxed);
+    pub fn mark_authorized(&self) {
+        self.authorized.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_known(&self) -> bool {
-        self.known.load(Ordering::Relaxed)
+    pub(super) fn is_authorized(&self) -> bool {
+        self.authorized.load(Ordering::Relaxed)
     }
 }

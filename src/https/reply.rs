@@ -14,7 +14,7 @@ use hyper::{
 };
 use tokio::sync::mpsc;
 
-use crate::service::task::Task;
+use crate::runtime::task::Task;
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON: &str = "application/json";

@@ -65,12 +65,12 @@ pub async fn serve<H: Handler>(
                     sleep(Duration::from_millis(100)).await;
                     continue;
                 };
-                if let Some(evicted) = victim(&open, limits).and_then(|id| open.remove(&id)) {
+                if let Some(evicted) = pick_eviction(&open, limits).and_then(|id| open.remove(&id)) {
                     evicted.task.abort();
                 }
                 let peer = Arc::new(Peer::new(address.ip()));
                 let acceptor = TlsAcceptor::from(tls.borrow().clone());
-                let task = tasks.spawn(attend(stream, acceptor, peer.clone(), handler.clone()));
+                let task = tasks.spawn(serve_with_deadline(stream, acceptor, peer.clone(), handler.clone()));
                 open.insert(task.id(), Accepted { peer, since: Instant::now(), task });
                 // Lets handshakes that are under way go on during a flood of new connections.
                 tokio::task::yield_now().await;
@@ -80,19 +80,19 @@ pub async fn serve<H: Handler>(
 }
 
 /// Who must go to make room: the oldest stranger from the address that has the most.
-fn victim(open: &HashMap<Id, Accepted>, limits: Limits) -> Option<Id> {
+fn pick_eviction(open: &HashMap<Id, Accepted>, limits: Limits) -> Option<Id> {
     if open.len() < limits.strangers {
         return None;
     }
     let mut strangers = HashMap::new();
-    for accepted in open.values().filter(|accepted| !accepted.peer.is_known()) {
+    for accepted in open.values().filter(|accepted| !accepted.peer.is_authorized()) {
         *strangers.entry(accepted.peer.ip).or_insert(0) += 1;
     }
     let full =
         open.len() >= limits.connections || strangers.values().sum::<usize>() >= limits.strangers;
     let rank = |accepted: &Accepted| {
         (
-            accepted.peer.is_known(),
+            accepted.peer.is_authorized(),
             Reverse(strangers.get(&accepted.peer.ip).copied()),
             accepted.since,
         )
@@ -100,21 +100,26 @@ fn victim(open: &HashMap<Id, Accepted>, limits: Limits) -> Option<Id> {
     full.then(|| open.iter().min_by_key(|(_, accepted)| rank(accepted)).map(|(id, _)| *id))?
 }
 
-async fn attend<H: Handler>(stream: TcpStream, tls: TlsAcceptor, peer: Arc<Peer>, handler: Arc<H>) {
+async fn serve_with_deadline<H: Handler>(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    peer: Arc<Peer>,
+    handler: Arc<H>,
+) {
     let overstayed = async {
         sleep(STRANGER_LIFETIME).await;
-        if peer.is_known() {
+        if peer.is_authorized() {
             std::future::pending::<()>().await;
         }
     };
     // How a caller's connection ends is the caller's affair, and a flood must not fill the log.
     tokio::select! {
-        _ = converse(stream, tls, peer.clone(), handler) => {}
+        _ = serve_connection(stream, tls, peer.clone(), handler) => {}
         () = overstayed => {}
     }
 }
 
-async fn converse<H: Handler>(
+async fn serve_connection<H: Handler>(
     stream: TcpStream,
     tls: TlsAcceptor,
     peer: Arc<Peer>,

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cluster::{Client, Credential, Failure, Server, kubeconfig, paths},
+    cluster::{ApiError, Client, Credential, Server, kubeconfig, paths},
     model::{
         problem::Problem,
-        text::some_of,
+        text::abbreviate_list,
         token::{KeyHash, Token},
     },
     pki::{Roots, discovery},
@@ -55,8 +55,8 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
     let pinned = roots.pinned(pins).ok_or_else(|| {
         let cause = format!(
             "The CA of {server} has the hash {}, not {}",
-            some_of(roots.key_hashes()),
-            some_of(pins)
+            abbreviate_list(roots.key_hashes()),
+            abbreviate_list(pins)
         );
         let remedy = "Copy the hash again from the cluster itself. If it was right, this server \
                       is not that cluster.";
@@ -78,7 +78,7 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
 async fn fetch(client: &Client) -> Result<BTreeMap<String, String>, Problem> {
     match client.get::<ClusterInfo>(paths::CLUSTER_INFO).await {
         Ok(info) => Ok(info.data),
-        Err(failure @ (Failure::Gone | Failure::Unauthorized | Failure::Refused { .. })) => {
+        Err(failure @ (ApiError::NotFound | ApiError::Unauthorized | ApiError::Refused { .. })) => {
             let cause = format!(
                 "This cluster does not publish kube-public/cluster-info to strangers ({failure})"
             );

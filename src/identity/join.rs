@@ -6,44 +6,46 @@ use super::{
     store,
 };
 use crate::{
-    cluster::{Client, Credential, Failure, Secret, Server, Sources, paths},
-    config::{Invitation, TokenSource, Trust},
+    cluster::{ApiError, Client, Credential, CredentialFiles, Secret, Server, paths},
+    config::{JoinConfig, TokenSource, Trust},
     host,
     model::{
         declared::Mode, facts::System, names::NodeName, node::Node, problem::Problem, token::Token,
     },
     plan::adoption,
-    service::state::StateDir,
+    runtime::state::StateDir,
 };
 
 /// Stores a new credential. `progress` is told of each step, and `waiting` of a slow approval.
 pub async fn join(
-    invitation: &Invitation,
+    join_config: &JoinConfig,
     (name, mode): (&NodeName, Mode),
     state: &StateDir,
     progress: impl Fn(&str),
     waiting: impl Fn(Problem),
 ) -> Result<(), Problem> {
-    let server = Server::parse(&invitation.server, None).ok_or_else(|| {
+    let server = Server::parse(&join_config.server, None).ok_or_else(|| {
         Problem::blocking(
             "BadServer",
-            format!("{:?} is not a server", invitation.server),
+            format!("{:?} is not a server", join_config.server),
             "Use HOST:PORT.",
         )
     })?;
-    let source = invitation.token.clone();
+    let source = join_config.token.clone();
     let token = state.off_thread(|_| read_token(source)).await?;
-    let roots = match invitation.trust.clone() {
+    let roots = match join_config.trust.clone() {
         Trust::Hashes(pins) => discovery::discover(&server, &token, &pins).await?,
-        Trust::File(file) => state.off_thread(move |_| Sources::default().roots(&file)).await?,
+        Trust::File(file) => {
+            state.off_thread(move |_| CredentialFiles::default().roots(&file)).await?
+        }
     };
     progress(&format!("Found the cluster at {server}."));
 
     let client =
         Client::new(Credential::new(server, roots, None, Some(Secret::new(token.expose())))?);
     let node = client.find::<Node>(&paths::node(name)).await.map_err(|failure| match failure {
-        Failure::Unauthorized => expired_token(&token),
-        Failure::Refused { message, .. } => Problem::blocking(
+        ApiError::Unauthorized => expired_token(&token),
+        ApiError::Refused { message, .. } => Problem::blocking(
             "Forbidden",
             format!("Cannot check that the name {name} is free: {message}"),
             "Let the token's group get nodes, as kubeadm's role kubeadm:get-nodes does.",
@@ -72,13 +74,15 @@ fn read_token(source: TokenSource) -> Result<Token, Problem> {
     match source {
         TokenSource::Given(token) => Ok(token),
         TokenSource::File(file) => {
-            String::from_utf8_lossy(&Sources::default().read(&file)?).parse().map_err(|rule| {
-                Problem::blocking(
-                    "BadToken",
-                    format!("{} holds no token: {rule}", file.display()),
-                    "Put only the token in it.",
-                )
-            })
+            String::from_utf8_lossy(&CredentialFiles::default().read(&file)?).parse().map_err(
+                |rule| {
+                    Problem::blocking(
+                        "BadToken",
+                        format!("{} holds no token: {rule}", file.display()),
+                        "Put only the token in it.",
+                    )
+                },
+            )
         }
     }
 }

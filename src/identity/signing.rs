@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use crate::{
     cluster::{
-        Client, Failure, paths,
-        watch::{Seen, Watcher},
+        ApiError, Client, paths,
+        watch::{WatchEvent, Watcher},
     },
     model::{
         names::NodeName,
@@ -20,7 +20,7 @@ use crate::{
         signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
     },
     pki::{Issued, issue::PrivateKey, key_hash},
-    service::state::StateDir,
+    runtime::state::StateDir,
 };
 
 /// Automatic approval is quicker than this.
@@ -87,7 +87,7 @@ pub async fn obtain(
         .await
     {
         Ok(request) if !request.is_pending() => request,
-        Ok(_) | Err(Failure::Exists) => {
+        Ok(_) | Err(ApiError::AlreadyExists) => {
             let remind = async {
                 sleep(PATIENCE).await;
                 waiting(pending(&name));
@@ -119,7 +119,7 @@ fn pending_key(state: &StateDir, file: &str) -> Result<PrivateKey, Problem> {
     state.write(file, key.pem().as_bytes()).map(|()| key)
 }
 
-async fn decision(client: &Client, name: &str) -> Result<SigningRequest, Failure> {
+async fn decision(client: &Client, name: &str) -> Result<SigningRequest, ApiError> {
     let mut watcher = Watcher::<SigningRequest>::new(
         client.clone(),
         paths::SIGNING_REQUESTS,
@@ -127,14 +127,14 @@ async fn decision(client: &Client, name: &str) -> Result<SigningRequest, Failure
     );
     loop {
         let request = match watcher.next().await {
-            Ok(Seen::All(mut all)) => all.pop(),
-            Ok(Seen::Changed(request)) => Some(request),
-            Ok(Seen::Deleted(_)) => None,
-            Err(Failure::Retry { .. } | Failure::Conflict) => continue,
+            Ok(WatchEvent::Listed(mut all)) => all.pop(),
+            Ok(WatchEvent::Changed(request)) => Some(request),
+            Ok(WatchEvent::Deleted(_)) => None,
+            Err(ApiError::Unavailable { .. } | ApiError::Conflict) => continue,
             Err(failure) => return Err(failure),
         };
-        let request =
-            request.ok_or_else(|| Failure::retry(format!("it dropped the request {name}")))?;
+        let request = request
+            .ok_or_else(|| ApiError::unavailable(format!("it dropped the request {name}")))?;
         if !request.is_pending() {
             return Ok(request);
         }

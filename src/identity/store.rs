@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::signing::Purpose;
 use crate::{
-    cluster::{Credential, Sources, kubeconfig},
+    cluster::{Credential, CredentialFiles, kubeconfig},
     model::problem::Problem,
     pki::Issued,
-    service::state::StateDir,
+    runtime::state::StateDir,
 };
 
 const KUBECONFIG: &str = "kubeconfig";
@@ -20,7 +20,7 @@ pub fn path(state: &StateDir) -> PathBuf {
 }
 
 pub fn load(state: &StateDir) -> Result<Credential, Problem> {
-    kubeconfig::load(&path(state), &mut Sources::default())
+    kubeconfig::load(&path(state), &mut CredentialFiles::default())
 }
 
 /// Stores a client certificate for the server that `cluster` names.

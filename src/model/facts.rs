@@ -6,9 +6,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 pub struct Facts {
     pub system: System,
     pub cpu_thousandths: Option<u64>,
-    pub memory: Option<Headroom>,
+    pub memory: Option<Capacity>,
     pub disk: Option<Disk>,
-    pub pids: Option<Headroom>,
+    pub pids: Option<Capacity>,
     /// Bytes set aside, by page size in bytes.
     pub huge_pages: BTreeMap<u64, u64>,
     pub network: Option<Network>,
@@ -27,12 +27,12 @@ pub struct System {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Headroom {
+pub struct Capacity {
     pub total: u64,
     pub available: u64,
 }
 
-impl Headroom {
+impl Capacity {
     pub fn used(self) -> u64 {
         self.total.saturating_sub(self.available)
     }
@@ -40,8 +40,8 @@ impl Headroom {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Disk {
-    pub bytes: Headroom,
-    pub inodes: Headroom,
+    pub bytes: Capacity,
+    pub inodes: Capacity,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -127,7 +127,7 @@ impl Condition {
         }
     }
 
-    pub fn holds(&self) -> Option<bool> {
+    pub fn is_true(&self) -> Option<bool> {
         match self.status.as_str() {
             "True" => Some(true),
             "False" => Some(false),
@@ -153,8 +153,8 @@ impl Node {
     }
 
     /// `None` if the condition is absent or Unknown.
-    pub fn holds(&self, kind: &str) -> Option<bool> {
-        self.condition(kind)?.holds()
+    pub fn is_true(&self, kind: &str) -> Option<bool> {
+        self.condition(kind)?.is_true()
     }
 
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {

@@ -18,7 +18,7 @@ pub const FINALIZER: &str = "hostlet.dev/cleanup";
 const MAX_ITEMS: usize = 64;
 
 /// Text that thousands of Nodes and sets have in common, stored once.
-pub type Word = ArcIntern<String>;
+pub type InternedStr = ArcIntern<String>;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct NodeSet {
@@ -53,7 +53,7 @@ pub struct Template {
 pub struct SetStatus {
     pub observed_generation: i64,
     pub replicas: usize,
-    pub members: BTreeSet<Word>,
+    pub members: BTreeSet<InternedStr>,
     /// All that the set may remove. An entry is written here before it is written on a Node.
     pub applied: Vec<Applied>,
     pub conditions: Vec<Condition>,
@@ -62,32 +62,32 @@ pub struct SetStatus {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Applied {
-    pub entries: BTreeSet<Mark>,
-    pub nodes: BTreeSet<Word>,
+    pub entries: BTreeSet<EntryDigest>,
+    pub nodes: BTreeSet<InternedStr>,
 }
 
 /// One label, annotation, taint or condition, in short.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Mark {
+pub struct EntryDigest {
     /// Such as `label example.com/rack`.
-    pub key: Word,
-    pub value: Word,
+    pub key: InternedStr,
+    pub value: InternedStr,
 }
 
 impl SetStatus {
     /// The entries that are recorded for `node`.
-    pub fn recorded_on(&self, node: &Word) -> impl Iterator<Item = &Mark> {
+    pub fn recorded_on(&self, node: &InternedStr) -> impl Iterator<Item = &EntryDigest> {
         self.applied
             .iter()
             .filter(|applied| applied.nodes.contains(node))
             .flat_map(|applied| &applied.entries)
     }
 
-    pub fn records(&self, node: &Word, mark: &Mark) -> bool {
+    pub fn records(&self, node: &InternedStr, digest: &EntryDigest) -> bool {
         self.applied
             .iter()
-            .any(|applied| applied.entries.contains(mark) && applied.nodes.contains(node))
+            .any(|applied| applied.entries.contains(digest) && applied.nodes.contains(node))
     }
 }
 

@@ -11,7 +11,7 @@ pub fn one_line(text: &str, limit: usize) -> String {
 }
 
 /// The first few of `items`, and how many more there are.
-pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn abbreviate_list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items.by_ref().take(5).map(|item| item.to_string()).collect();
     match items.count() {
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn long_lists_are_counted() {
-        assert_eq!(some_of(1..=7), "1, 2, 3, 4, 5 and 2 more");
+        assert_eq!(abbreviate_list(1..=7), "1, 2, 3, 4, 5 and 2 more");
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub struct Grant<'a> {
 }
 
 /// A signing request whose signature has been checked.
-pub struct Request {
+pub struct ParsedCsr {
     pub user: String,
     pub group: String,
     pub names: Vec<String>,
@@ -73,7 +73,7 @@ impl Authority {
     }
 }
 
-impl Request {
+impl ParsedCsr {
     pub fn parse(pem: &[u8]) -> Option<Self> {
         let request = CertificateSigningRequestParams::from_pem(str::from_utf8(pem).ok()?).ok()?;
         let part = |kind| match request.params.distinguished_name.get(&kind) {

@@ -40,13 +40,16 @@ pub fn client(roots: &Roots, identity: Option<&Identity>) -> Result<Arc<ClientCo
 }
 
 /// Trusts a server if `judge` accepts its chain and it proves that it has the first one's key.
-pub fn client_judging_by(
+pub fn client_with_verifier(
     identity: Option<&Identity>,
-    judge: impl Fn(&[CertificateDer]) -> bool + Send + Sync + 'static,
+    accepts: impl Fn(&[CertificateDer]) -> bool + Send + Sync + 'static,
 ) -> Result<Arc<ClientConfig>, PkiError> {
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions()?.dangerous();
-    Ok(finish_client(builder.with_custom_certificate_verifier(Arc::new(Judge(judge))), identity))
+    Ok(finish_client(
+        builder.with_custom_certificate_verifier(Arc::new(CallbackVerifier(accepts))),
+        identity,
+    ))
 }
 
 fn finish_client(
@@ -141,15 +144,15 @@ impl ClientCertVerifier for ProofOfKey {
     check_handshake_signatures!();
 }
 
-struct Judge<F>(F);
+struct CallbackVerifier<F>(F);
 
-impl<F> std::fmt::Debug for Judge<F> {
+impl<F> std::fmt::Debug for CallbackVerifier<F> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Judge")
+        f.write_str("CallbackVerifier")
     }
 }
 
-impl<F: Fn(&[CertificateDer]) -> bool + Send + Sync> ServerCertVerifier for Judge<F> {
+impl<F: Fn(&[CertificateDer]) -> bool + Send + Sync> ServerCertVerifier for CallbackVerifier<F> {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

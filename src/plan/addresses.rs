@@ -6,7 +6,7 @@ use crate::model::{
     declared::AddressRule,
     facts::{InterfaceAddress, Network},
     problem::Problem,
-    text::some_of,
+    text::abbreviate_list,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -102,7 +102,11 @@ fn no_address(rules: &[AddressRule], ranked: &[&InterfaceAddress]) -> Problem {
     let cause = if ranked.is_empty() {
         "This host has no address but loopback and link-local ones".to_owned()
     } else {
-        format!("node.addresses ({}) matches none of {}", some_of(rules), some_of(present))
+        format!(
+            "node.addresses ({}) matches none of {}",
+            abbreviate_list(rules),
+            abbreviate_list(present)
+        )
     };
     Problem::unapplied("NoAddress", cause, "Bring the interface up, or set node.addresses.")
 }
@@ -127,7 +131,7 @@ mod tests {
     }
 
     fn chosen(rules: &[AddressRule], network: &Network) -> String {
-        some_of(choose(rules, network).unwrap().addresses)
+        abbreviate_list(choose(rules, network).unwrap().addresses)
     }
 
     const TWO_NICS: [&str; 4] =
@@ -136,7 +140,7 @@ mod tests {
     #[test]
     fn the_route_to_the_server_comes_first_then_the_default_route() {
         let choice = choose(&[], &network(&TWO_NICS, "10.1.0.7", &["nat"])).unwrap();
-        assert_eq!(some_of(choice.addresses), "10.1.0.7");
+        assert_eq!(abbreviate_list(choice.addresses), "10.1.0.7");
         assert_eq!(choice.why, "lan reaches the API server");
         assert_eq!(chosen(&[], &network(&TWO_NICS, "127.0.0.1", &["lan"])), "10.1.0.7");
         assert_eq!(chosen(&[], &network(&TWO_NICS, "", &[])), "10.0.2.15");

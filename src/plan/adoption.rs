@@ -21,7 +21,7 @@ use crate::model::{
     names::NodeName,
     node::Node,
     problem::Problem,
-    text::{one_line, some_of},
+    text::{abbreviate_list, one_line},
 };
 
 pub const HOLDER_ANNOTATION: &str = "hostlet.dev/holder";
@@ -30,7 +30,7 @@ pub const HOLDER_ANNOTATION: &str = "hostlet.dev/holder";
 pub const KUBELET_NODE: &str = "KubeletNode";
 
 /// This process, as far as it can be told from another.
-pub struct Claimant<'a> {
+pub struct ProcessIdentity<'a> {
     /// Differs between any two processes.
     pub holder: &'a str,
     pub system: &'a System,
@@ -43,16 +43,16 @@ pub struct Claimant<'a> {
 /// What this process has learned about who holds its Node.
 #[derive(Debug, Default)]
 pub struct Claim {
-    standing: Standing,
+    state: OwnershipState,
     /// The holder that this process took over from. If it returns, it was alive.
     displaced: Option<String>,
-    silence: Silence,
+    staleness: StalenessTimer,
     /// Has the version at which the Node last named this process.
     held_at: Metadata,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
-enum Standing {
+enum OwnershipState {
     #[default]
     Starting,
     Holding,
@@ -62,10 +62,15 @@ enum Standing {
 impl Claim {
     /// `Ok` if this process may write to `node`.
     /// `renewing` is whether this process wrote the Lease within the last [`lease::DURATION`].
-    pub fn judge(&mut self, me: &Claimant, node: &Node, renewing: bool) -> Result<(), Problem> {
+    pub fn judge(
+        &mut self,
+        me: &ProcessIdentity,
+        node: &Node,
+        renewing: bool,
+    ) -> Result<(), Problem> {
         let holder = holder(node);
         if !is_hostlets(node) {
-            self.standing = Standing::Waiting;
+            self.state = OwnershipState::Waiting;
             return Err(foreign(node));
         }
         let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
@@ -76,21 +81,21 @@ impl Claim {
             || rolled_back
             || is_agentless(node)
             || holder == Some(me.holder)
-            || match self.standing {
-                Standing::Starting => is_predecessor(me, node),
+            || match self.state {
+                OwnershipState::Starting => is_predecessor(me, node),
                 // Nobody can have seen a renewing holder fall silent, so this one took us for its
                 // own earlier self. It yields when it sees us return, as we do to whom we
                 // displaced.
-                Standing::Holding => {
+                OwnershipState::Holding => {
                     holder.is_none() || (renewing && holder != self.displaced.as_deref())
                 }
-                Standing::Waiting => self.silence.has_lasted(lease::DURATION),
+                OwnershipState::Waiting => self.staleness.has_lasted(lease::DURATION),
             };
         if !mine {
-            self.standing = Standing::Waiting;
+            self.state = OwnershipState::Waiting;
             return Err(taken(node));
         }
-        if self.standing != Standing::Holding && holder != Some(me.holder) {
+        if self.state != OwnershipState::Holding && holder != Some(me.holder) {
             self.displaced = holder.map(str::to_owned);
         }
         Ok(())
@@ -99,33 +104,33 @@ impl Claim {
     /// The Node now names this process.
     pub fn confirmed(&mut self, node: &Node) {
         self.held_at.resource_version.clone_from(&node.metadata.resource_version);
-        (self.standing, self.silence) = (Standing::Holding, Silence::default());
+        (self.state, self.staleness) = (OwnershipState::Holding, StalenessTimer::default());
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.standing == Standing::Waiting
+        self.state == OwnershipState::Waiting
     }
 
     /// Notes a successful read of the Node and its Lease.
     pub fn observed(&mut self, node: &Node, lease: Option<&Lease>, now: Instant) {
         let version = lease.map(|lease| lease.metadata.resource_version.as_str());
-        self.silence.observe(format!("{:?} {version:?}", holder(node)), now);
+        self.staleness.observe(format!("{:?} {version:?}", holder(node)), now);
     }
 
     /// A read failed. After an outage every Lease looks old, so the count starts again.
-    pub fn lost_sight(&mut self) {
-        self.silence = Silence::default();
+    pub fn read_failed(&mut self) {
+        self.staleness = StalenessTimer::default();
     }
 }
 
 /// How long an unbroken run of reads has shown the same sign of life.
 #[derive(Debug, Default)]
-pub struct Silence {
+pub struct StalenessTimer {
     sign: String,
     span: Option<(Instant, Instant)>,
 }
 
-impl Silence {
+impl StalenessTimer {
     /// A longer gap between reads may have hidden an outage.
     const MAX_GAP: Duration = Duration::from_secs(15);
 
@@ -156,12 +161,12 @@ pub fn is_hostlets(node: &Node) -> bool {
 ///
 /// A clone has the same machine id, and perhaps a copy of the state folder, but while its twin is
 /// alive it has neither a stopped Node nor the twin's address.
-fn is_predecessor(me: &Claimant, node: &Node) -> bool {
+fn is_predecessor(me: &ProcessIdentity, node: &Node) -> bool {
     let info = &node.status.node_info;
     let same_place = node.ips().next().is_none_or(|ip| me.addresses.contains(&ip));
     let our_boot = info.boot_id == me.system.boot_id || me.last_boot_id == Some(&info.boot_id);
     info.machine_id == me.system.machine_id
-        && (node.holds(RUNNING) == Some(false) || same_place && our_boot)
+        && (node.is_true(RUNNING) == Some(false) || same_place && our_boot)
 }
 
 /// Why a Node that does not exist must not be created now, if there is a reason.
@@ -192,7 +197,7 @@ pub fn is_this_hosts(node: &Node, system: &System) -> bool {
 
 /// Whether a host is using the name. The controller only keeps it for one that has no agent yet.
 pub fn is_live(node: &Node) -> bool {
-    node.holds(READY) == Some(true) && !is_agentless(node)
+    node.is_true(READY) == Some(true) && !is_agentless(node)
 }
 
 /// A token gets a certificate for any name, so it is for the host to leave a live Node's alone.
@@ -203,7 +208,7 @@ pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<P
     if !is_hostlets(node) {
         return Some(foreign(node));
     }
-    let cause = format!("Node {} is live, at {}", node.metadata.name, some_of(node.ips()));
+    let cause = format!("Node {} is live, at {}", node.metadata.name, abbreviate_list(node.ips()));
     let remedy = "Set node.name. If that host is gone, try again once its Node is not Ready.";
     Some(Problem::blocking("NameTaken", cause, remedy))
 }
@@ -222,7 +227,7 @@ fn taken(node: &Node) -> Problem {
         "Node {} is held by another hostlet, {} at {} (machine id {}, boot id {})",
         node.metadata.name,
         one_line(holder(node).unwrap_or("unnamed"), 100),
-        some_of(node.ips()),
+        abbreviate_list(node.ips()),
         one_line(&info.machine_id, 64),
         one_line(&info.boot_id, 64),
     );

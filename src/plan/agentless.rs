@@ -13,7 +13,7 @@ use crate::model::{
     facts::System,
     node::{Address, Condition, Node},
     problem::Problem,
-    text::{one_line, some_of},
+    text::{abbreviate_list, one_line},
 };
 
 /// No node may set this on itself, so none can pass its Node off as the controller's to delete.
@@ -52,7 +52,7 @@ pub fn desired(
         )),
         // Once the Lease has run out, the node controller's Unknown stands.
         Some(Outcome::Fail(why))
-            if observed.is_some_and(|node| node.holds(READY) == Some(true)) =>
+            if observed.is_some_and(|node| node.is_true(READY) == Some(true)) =>
         {
             Some(Condition::new(READY, false, "ProbeFails", &one_line(why, 256)))
         }
@@ -73,7 +73,7 @@ pub fn may_prune(dropped: &[&str], listed: usize, cap: usize) -> Result<bool, Pr
     let cause = format!(
         "{} hosts have left the configuration ({}) and {listed} remain, so none is deleted",
         dropped.len(),
-        some_of(dropped)
+        abbreviate_list(dropped)
     );
     Err(Problem::blocking(
         "TooManyToPrune",

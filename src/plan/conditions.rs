@@ -2,7 +2,7 @@
 
 use crate::model::{
     event::Event,
-    facts::{Facts, Headroom},
+    facts::{Capacity, Facts},
     node::{Condition, Node},
     problem::Problem,
     text::one_line,
@@ -48,11 +48,11 @@ impl Pressure {
     /// The pressure that `facts` show. It ends only a fifth above where it begins, so a host that
     /// hovers at a threshold does not flap.
     pub fn next(self, facts: &Facts) -> Self {
-        let below = |was: bool, room: Headroom, floor: u64| {
+        let below = |was: bool, room: Capacity, floor: u64| {
             room.available < if was { floor + floor / 5 } else { floor }
         };
         let under =
-            |was, room: Headroom, percent: u64| below(was, room, room.total / 100 * percent);
+            |was, room: Capacity, percent: u64| below(was, room, room.total / 100 * percent);
         Self {
             memory: facts.memory.map_or(self.memory, |memory| {
                 below(self.memory, memory, MIN_MEMORY.min(memory.total / 10))
@@ -83,7 +83,7 @@ impl Pressure {
 
 fn is_bad(condition: &Condition) -> bool {
     let good_when_true = [READY, SYNCED].contains(&condition.r#type.as_str());
-    condition.r#type != RUNNING && condition.holds() != Some(good_when_true)
+    condition.r#type != RUNNING && condition.is_true() != Some(good_when_true)
 }
 
 /// Events for the conditions that a write of ours turned bad, or good again.
@@ -107,8 +107,8 @@ mod tests {
     use crate::model::{event::EventType, facts::Disk};
 
     fn disk_with(available: u64) -> Facts {
-        let bytes = Headroom { total: 1000, available };
-        Facts { disk: Some(Disk { bytes, inodes: Headroom::default() }), ..Facts::default() }
+        let bytes = Capacity { total: 1000, available };
+        Facts { disk: Some(Disk { bytes, inodes: Capacity::default() }), ..Facts::default() }
     }
 
     #[test]

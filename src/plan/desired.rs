@@ -168,7 +168,7 @@ fn kubelet_version(server_version: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::facts::Headroom;
+    use crate::model::facts::Capacity;
 
     #[test]
     fn the_version_follows_the_server() {
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn huge_pages_are_not_allocatable_memory() {
         let facts = Facts {
-            memory: Some(Headroom { total: 8 << 30, available: 0 }),
+            memory: Some(Capacity { total: 8 << 30, available: 0 }),
             huge_pages: [(2 << 20, 1 << 30)].into(),
             ..Facts::default()
         };

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::adoption::Silence;
+use super::adoption::StalenessTimer;
 use crate::model::lease::{Lease, LeaseSpec};
 
 /// How long a leader may be silent before another takes over.
 pub const TERM: Duration = Duration::from_secs(15);
 
 /// Whether `me` may write `lease`. Only our own clock is believed.
-pub fn is_open(lease: &Lease, me: &str, silence: &mut Silence, now: Instant) -> bool {
-    silence.observe(lease.metadata.resource_version.clone(), now);
-    ["", me].contains(&lease.spec.holder_identity.as_str()) || silence.has_lasted(TERM)
+pub fn is_open(lease: &Lease, me: &str, staleness: &mut StalenessTimer, now: Instant) -> bool {
+    staleness.observe(lease.metadata.resource_version.clone(), now);
+    ["", me].contains(&lease.spec.holder_identity.as_str()) || staleness.has_lasted(TERM)
 }
 
 /// An empty `holder` gives the Lease up.

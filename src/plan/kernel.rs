@@ -229,7 +229,7 @@ mod tests {
             faults.read(message, now);
             faults
                 .conditions(now)
-                .filter(|c| c.holds() == Some(true))
+                .filter(|c| c.is_true() == Some(true))
                 .map(|c| c.r#type)
                 .collect::<Vec<_>>()
                 .join(" ")

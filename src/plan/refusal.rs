@@ -10,7 +10,7 @@ use super::{
 use crate::model::{
     names::{NodeName, is_under},
     problem::Problem,
-    text::{one_line, shell_word, some_of},
+    text::{abbreviate_list, one_line, shell_word},
 };
 
 /// Whether the NodeRestriction admission plugin keeps a node from setting this label on itself.
@@ -77,7 +77,7 @@ pub struct Refusal {
 
 pub fn problem(node: &NodeName, refusals: &[&Refusal]) -> Option<Problem> {
     let first = refusals.first()?;
-    let keys = some_of(refusals.iter().map(|refusal| refusal.change.key()));
+    let keys = abbreviate_list(refusals.iter().map(|refusal| refusal.change.key()));
     let said = one_line(&first.message, 300);
     let rule = if needs_administrator(&first.change) {
         ". NodeRestriction lets no node make this change to itself"

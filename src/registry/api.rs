@@ -38,19 +38,18 @@ impl Registry {
     async fn answer(&self, request: hyper::Request<Incoming>, peer: &Peer) -> Result<Reply> {
         let (head, body) = request.into_parts();
         let certificate = peer
-            .certificate(&self.own.borrow().authority.roots)
-            .filter(|c| self.callers.accepts(c));
+            .certificate(&self.certificates.borrow().authority.roots)
+            .filter(|c| self.authenticator.accepts(c));
         let user = match &certificate {
             Some(certificate) => {
                 Some(User::authenticated(&certificate.common_name, &certificate.organizations))
             }
-            None => {
-                Peer::bearer_token(&head.headers).and_then(|token| self.callers.by_token(token))
-            }
+            None => Peer::bearer_token(&head.headers)
+                .and_then(|token| self.authenticator.by_token(token)),
         };
         // A Node could name the registry as its address, and have the proxy call itself.
         let user = user.filter(|user| !user.is_in(policy::PROXY));
-        user.iter().for_each(|_| peer.welcome());
+        user.iter().for_each(|_| peer.mark_authorized());
         let path = Some(head.uri.path()).filter(|_| head.method == Method::GET);
         if let Some(reply) = path.and_then(|path| self.public(path)) {
             return Ok(reply);
@@ -120,9 +119,11 @@ impl Registry {
             ("get", _) => return reads::get(&self.store, request, &View::of(request, kind)?),
             ("list", _) => return reads::list(&self.store, request, View::of(request, kind)?),
             ("watch", _) => {
-                let callers = self.callers.clone();
+                let authenticator = self.authenticator.clone();
                 let allowed = move || {
-                    certificate.as_ref().is_none_or(|certificate| callers.accepts(certificate))
+                    certificate
+                        .as_ref()
+                        .is_none_or(|certificate| authenticator.accepts(certificate))
                 };
                 return watch::watch(&self.store, request, View::of(request, kind)?, allowed);
             }
@@ -131,7 +132,8 @@ impl Registry {
             }
             ("create", _)
                 if plentiful
-                    && policy::node_of(user).is_some_and(|node| !self.callers.may_create(node)) =>
+                    && policy::node_of(user)
+                        .is_some_and(|node| !self.authenticator.may_create(node)) =>
             {
                 return Err(Status::new(
                     StatusCode::TOO_MANY_REQUESTS,
@@ -153,9 +155,9 @@ impl Registry {
             "/healthz" | "/livez" | "/readyz" => return Some(reply::text(StatusCode::OK, "ok")),
             "/version" | "/version/" => discovery::version(),
             paths::CLUSTER_INFO => {
-                let kubeconfig = self.own.borrow().cluster_info.clone();
+                let kubeconfig = self.certificates.borrow().cluster_info.clone();
                 let mut data = json!({"kubeconfig": kubeconfig});
-                for token in self.callers.tokens() {
+                for token in self.authenticator.tokens() {
                     data[pki::discovery::signature_key(&token)] =
                         pki::discovery::sign(&token, &kubeconfig).into();
                 }
@@ -181,7 +183,7 @@ impl Registry {
         };
         match kind {
             "TokenReview" => Ok(self
-                .callers
+                .authenticator
                 .by_token(text(&spec["token"]))
                 .map_or(json!({}), |user| json!({"authenticated": true, "user": user}))),
             "SelfSubjectReview" => Ok(json!({"userInfo": caller})),

@@ -13,11 +13,11 @@ use std::{
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, types::FromSql};
 
-use super::own::CLOCK_SLACK;
+use super::certificates::CLOCK_SLACK;
 use crate::{
     model::{problem::Problem, token::Token},
     pki::{authority::Authority, issue::PrivateKey},
-    service::state::StateDir,
+    runtime::state::StateDir,
 };
 
 pub const FILE: &str = "registry.db";

@@ -1,7 +1,7 @@
 //! Each kind of object that the registry has. All else about storing and serving is common to them.
 
 use super::{
-    shape::Shape::{
+    schema::Schema::{
         self, Base64, Flag, List, Map, MicroTime, Number, Object, Quantity, Text, Time,
     },
     table::{self, Columns},
@@ -22,7 +22,7 @@ pub struct Kind {
     /// How many there may be.
     pub capacity: usize,
     pub max_bytes: usize,
-    pub shape: Shape,
+    pub schema: Schema,
     pub validate: Validate,
     pub columns: Columns,
 }
@@ -44,8 +44,8 @@ impl Kind {
 pub static ALL: &[&Kind] = &[&NODES, &LEASES, &EVENTS, &SIGNING_REQUESTS, &NODE_SETS, &PODS];
 pub const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
-const TYPE: (&str, Shape) = ("kind apiVersion", Text);
-const METADATA: (&str, Shape) = (
+const TYPE: (&str, Schema) = ("kind apiVersion", Text);
+const METADATA: (&str, Schema) = (
     "metadata",
     Object(&[
         ("name generateName namespace uid resourceVersion", Text),
@@ -62,8 +62,8 @@ const METADATA: (&str, Shape) = (
         ),
     ]),
 );
-const TAINTS: Shape = List(&Object(&[("key value effect", Text), ("timeAdded", Time)]));
-const CONDITIONS: (&str, Shape) = (
+const TAINTS: Schema = List(&Object(&[("key value effect", Text), ("timeAdded", Time)]));
+const CONDITIONS: (&str, Schema) = (
     "conditions",
     List(&Object(&[
         ("type status reason message", Text),
@@ -83,7 +83,7 @@ const PLAIN: Kind = Kind {
     selectable: &[],
     capacity: 50_000,
     max_bytes: 16 << 10,
-    shape: Object(&[]),
+    schema: Object(&[]),
     validate: |_, _| Ok(()),
     columns: table::PLAIN,
 };
@@ -95,7 +95,7 @@ pub static NODES: Kind = Kind {
     subresources: &["status", "proxy"],
     selectable: &["spec.unschedulable"],
     max_bytes: 1536 << 10,
-    shape: Object(&[
+    schema: Object(&[
         TYPE,
         METADATA,
         (
@@ -133,7 +133,7 @@ pub static LEASES: Kind = Kind {
     plural: "leases",
     group: "coordination.k8s.io",
     namespaced: true,
-    shape: Object(&[
+    schema: Object(&[
         TYPE,
         METADATA,
         (
@@ -164,7 +164,7 @@ pub static EVENTS: Kind = Kind {
         "reason",
         "type",
     ],
-    shape: Object(&[
+    schema: Object(&[
         TYPE,
         METADATA,
         (
@@ -188,7 +188,7 @@ pub static SIGNING_REQUESTS: Kind = Kind {
     group: "certificates.k8s.io",
     subresources: &["approval"],
     selectable: &["spec.signerName"],
-    shape: Object(&[
+    schema: Object(&[
         TYPE,
         METADATA,
         (
@@ -215,7 +215,7 @@ pub static NODE_SETS: Kind = Kind {
     subresources: &["status", "scale"],
     capacity: 1000,
     max_bytes: 1536 << 10,
-    shape: Object(&[
+    schema: Object(&[
         TYPE,
         METADATA,
         (

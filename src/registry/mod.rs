@@ -3,22 +3,22 @@
 //! [`api`] takes a request through [`policy`] to [`reads`], [`watch`] or [`writes`]. Those know no
 //! kind but through [`kinds`], and keep objects in the [`store`], over the [`database`].
 
+mod admission;
 mod api;
-mod callers;
+mod authenticator;
+pub mod certificates;
 mod collection;
 pub mod database;
 mod discovery;
 mod kinds;
 mod liveness;
-pub mod own;
 pub mod policy;
 mod protobuf;
 mod proxy;
 mod reads;
 mod request;
-mod revise;
 mod scale;
-mod shape;
+mod schema;
 mod signer;
 mod status;
 mod store;
@@ -31,11 +31,14 @@ use std::{fs::File, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, sync::watch::Sender, task::JoinSet, time::sleep};
 
-use self::{callers::Callers, database::Database, liveness::Liveness, own::Own, store::Store};
+use self::{
+    authenticator::Authenticator, certificates::Certificates, database::Database,
+    liveness::Liveness, store::Store,
+};
 use crate::{
     https::{self, Limits},
     model::{problem::Problem, signing::SigningRequest},
-    service::{state::StateDir, task::Task, timing::jittered, vitals::Monitor},
+    runtime::{state::StateDir, task::Task, timing::jittered, vitals::Monitor},
 };
 
 const LIMITS: Limits = Limits { connections: 20_000, strangers: 2048 };
@@ -51,8 +54,8 @@ pub fn folder(state: &StateDir) -> StateDir {
 struct Registry {
     address: SocketAddr,
     store: Store,
-    callers: Arc<Callers>,
-    own: Sender<Arc<Own>>,
+    authenticator: Arc<Authenticator>,
+    certificates: Sender<Arc<Certificates>>,
 }
 
 /// Serves until it is dropped.
@@ -75,16 +78,25 @@ impl Running {
             Store::open(Database::open_or_create(folder)?, monitor.board.clone())?;
         let listener = listen()?;
         let address = listener.local_addr().map_err(|error| folder.problem(&error))?;
-        let own = Own::issue(folder, address, own::names(address.ip(), &names))?;
+        let own = Certificates::issue(folder, address, certificates::names(address.ip(), &names))?;
         let tls = Sender::new(own.tls.clone());
-        let callers = Callers::new(Database::open(folder)?);
-        let registry =
-            Arc::new(Registry { address, store, callers, own: Sender::new(Arc::new(own)) });
+        let authenticator = Authenticator::new(Database::open(folder)?);
+        let registry = Arc::new(Registry {
+            address,
+            store,
+            authenticator,
+            certificates: Sender::new(Arc::new(own)),
+        });
         let _tasks = [
             Task::spawn(committer),
             Task::spawn(https::serve(listener, tls.subscribe(), LIMITS, registry.clone())),
-            Task::spawn(registry.clone().watch_over_nodes(monitor.clone())),
-            Task::spawn(registry.clone().keep_house(folder.clone(), names, tls, monitor.clone())),
+            Task::spawn(registry.clone().node_lifecycle_loop(monitor.clone())),
+            Task::spawn(registry.clone().maintenance_loop(
+                folder.clone(),
+                names,
+                tls,
+                monitor.clone(),
+            )),
         ];
         Ok(Self { registry, _tasks, _lock })
     }
@@ -93,19 +105,19 @@ impl Running {
         self.registry.address
     }
 
-    pub fn own(&self) -> Arc<Own> {
-        self.registry.own.borrow().clone()
+    pub fn certificates(&self) -> Arc<Certificates> {
+        self.registry.certificates.borrow().clone()
     }
 }
 
 impl Registry {
-    async fn watch_over_nodes(self: Arc<Self>, monitor: Monitor) {
+    async fn node_lifecycle_loop(self: Arc<Self>, monitor: Monitor) {
         let (pulse, mut liveness, mut marking) =
             (monitor.watchdog.pulse(), Liveness::new(), JoinSet::new());
         loop {
             pulse.beat(ROUND);
             sleep(ROUND).await;
-            self.callers.read_revocations();
+            self.authenticator.read_revocations();
             for write in liveness.round(&self.store) {
                 let store = self.store.clone();
                 marking.spawn(async move { store.write(write).await });
@@ -115,7 +127,7 @@ impl Registry {
         }
     }
 
-    async fn keep_house(
+    async fn maintenance_loop(
         self: Arc<Self>,
         folder: StateDir,
         configured: Vec<String>,
@@ -125,16 +137,16 @@ impl Registry {
         loop {
             sleep(jittered(HOUR / 60, 0.9..1.1)).await;
             let (own, address, configured) =
-                (self.own.borrow().clone(), self.address, configured.clone());
+                (self.certificates.borrow().clone(), self.address, configured.clone());
             let renewal = folder.off_thread(move |folder| {
-                let names = own::names(address.ip(), &configured);
+                let names = certificates::names(address.ip(), &configured);
                 (!own.serves(&names, jiff::Timestamp::now()))
-                    .then(|| Own::issue(folder, address, names))
+                    .then(|| Certificates::issue(folder, address, names))
                     .transpose()
             });
             if let Some(own) = monitor.board.check("certificates", renewal.await).flatten() {
                 tls.send_replace(own.tls.clone());
-                self.own.send_replace(Arc::new(own));
+                self.certificates.send_replace(Arc::new(own));
             }
             expire(&self.store).await;
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         lease::NODE_NAMESPACE,
-        text::some_of,
+        text::abbreviate_list,
         user::{NODES_GROUP, User},
     },
     plan::refusal::is_restricted_label,
@@ -114,7 +114,7 @@ pub fn restrict(user: &User, kind: &Kind, new: &Value, old: Option<&Value>) -> R
     let restricted: Vec<_> =
         keys.filter(|key| is_restricted_label(key) && labels[*key] != old_labels[*key]).collect();
     if !restricted.is_empty() {
-        refuse(&format!("modify labels: {}", some_of(restricted)))
+        refuse(&format!("modify labels: {}", abbreviate_list(restricted)))
     } else if old.is_some() && new["spec"]["taints"] != before["spec"]["taints"] {
         refuse("modify taints")
     } else if old.is_some() && metadata["ownerReferences"] != before["metadata"]["ownerReferences"]

@@ -16,14 +16,14 @@ use super::{
     status::{Result, Status},
 };
 use crate::{
-    cluster::{Connection, Failure, Server},
+    cluster::{ApiError, Connection, Server},
     config::KUBELET_PORT,
     endpoint::INTENDED_NODE,
     https::reply::{self, Reply},
     model::{node::Node, token::KeyHash},
     pki::{Certificate, tls},
     plan::{addresses::is_global, desired::ENDPOINT_KEY},
-    service::exposition,
+    runtime::exposition,
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -66,8 +66,8 @@ pub async fn forward(registry: &Registry, request: &Request) -> Result<Reply> {
             format!("cannot reach Node {name} at {address}: {why}"),
         )
     };
-    let identity = registry.own.borrow().proxy.clone();
-    let tls = tls::client_judging_by(Some(&identity), move |chain| {
+    let identity = registry.certificates.borrow().proxy.clone();
+    let tls = tls::client_with_verifier(Some(&identity), move |chain| {
         Certificate::parse(&chain[0]).is_ok_and(|leaf| leaf.key_hash() == key)
     });
     let server = Server::parse(&address.to_string(), None)
@@ -77,19 +77,21 @@ pub async fn forward(registry: &Registry, request: &Request) -> Result<Reply> {
         .header(INTENDED_NODE, name);
 
     let exchange = async {
-        let connection =
-            timeout(CONNECT_DEADLINE, Connection::open(&server, tls.map_err(Failure::retry)?))
-                .await
-                .map_err(Failure::retry)??;
+        let connection = timeout(
+            CONNECT_DEADLINE,
+            Connection::open(&server, tls.map_err(ApiError::unavailable)?),
+        )
+        .await
+        .map_err(ApiError::unavailable)??;
         let answer = timeout(
             ANSWER_DEADLINE,
-            connection.send(onward.body(Bytes::new()).map_err(Failure::retry)?),
+            connection.send(onward.body(Bytes::new()).map_err(ApiError::unavailable)?),
         )
         .await;
-        Ok((answer.map_err(Failure::retry)??, connection))
+        Ok((answer.map_err(ApiError::unavailable)??, connection))
     };
     let (answer, connection) = exchange.await.map_err(|failure| match failure {
-        Failure::Untrusted(_) => failed("what answers there does not hold the Node's key".into()),
+        ApiError::Untrusted(_) => failed("what answers there does not hold the Node's key".into()),
         failure => failed(failure.to_string()),
     })?;
     if answer.status().is_redirection() {

@@ -15,18 +15,18 @@ use crate::{
         user::NODES_GROUP,
     },
     pki::{
-        authority::{Grant, Request},
+        authority::{Grant, ParsedCsr},
         issue::YEAR,
     },
     plan::adoption,
 };
 
-pub fn parse(base64: &str) -> Option<Request> {
-    Request::parse(&BASE64_STANDARD.decode(base64).ok()?)
+pub fn parse(base64: &str) -> Option<ParsedCsr> {
+    ParsedCsr::parse(&BASE64_STANDARD.decode(base64).ok()?)
 }
 
 #[derive(Debug, PartialEq)]
-enum Verdict {
+enum Decision {
     Sign,
     /// A host's addresses are only its claim, so a person approves a serving certificate.
     Wait,
@@ -34,36 +34,38 @@ enum Verdict {
 }
 
 /// `is_live` tells whether a Node is Ready. `own_names` are those that the registry serves under.
-fn judge(
+fn evaluate(
     object: &SigningRequest,
-    request: &Request,
+    request: &ParsedCsr,
     is_live: impl Fn(&str) -> bool,
     own_names: &[String],
-) -> Verdict {
+) -> Decision {
     let node =
         request.user.strip_prefix("system:node:").filter(|name| name.parse::<NodeName>().is_ok());
     let Some(node) = node.filter(|_| request.group == NODES_GROUP) else {
-        return Verdict::Refuse("the registry signs only for O=system:nodes, CN=system:node:NAME");
+        return Decision::Refuse("the registry signs only for O=system:nodes, CN=system:node:NAME");
     };
     let own = object.spec.username == request.user;
     match (object.spec.signer_name.as_str(), &request.names[..]) {
-        (CLIENT_SIGNER, []) if !own && is_live(node) => Verdict::Refuse(
+        (CLIENT_SIGNER, []) if !own && is_live(node) => Decision::Refuse(
             "that Node is live; if its host is gone or has left, delete the Node first",
         ),
-        (CLIENT_SIGNER, []) => Verdict::Sign,
+        (CLIENT_SIGNER, []) => Decision::Sign,
         (SERVING_SIGNER, [_, ..]) if !own => {
-            Verdict::Refuse("only a node itself may request its serving certificate")
+            Decision::Refuse("only a node itself may request its serving certificate")
         }
         (SERVING_SIGNER, names @ [_, ..])
             if names.iter().any(|name| own_names.contains(name) || name.contains('*')) =>
         {
-            Verdict::Refuse(
+            Decision::Refuse(
                 "it has a name or address of the registry's own host, and could pass for the registry",
             )
         }
-        (SERVING_SIGNER, [_, ..]) if object.condition("Approved").is_some() => Verdict::Sign,
-        (SERVING_SIGNER, [_, ..]) => Verdict::Wait,
-        _ => Verdict::Refuse("the registry signs only a kubelet's client and serving certificates"),
+        (SERVING_SIGNER, [_, ..]) if object.condition("Approved").is_some() => Decision::Sign,
+        (SERVING_SIGNER, [_, ..]) => Decision::Wait,
+        _ => {
+            Decision::Refuse("the registry signs only a kubelet's client and serving certificates")
+        }
     }
 }
 
@@ -80,16 +82,16 @@ pub fn decide(registry: &Registry, stored: &mut Value) {
             .get(&kinds::NODES, &Key::new("", name))
             .is_some_and(|node| adoption::is_live(&node.parse::<Node>()))
     };
-    let (own, now) = (registry.own.borrow().clone(), Timestamp::now());
+    let (own, now) = (registry.certificates.borrow().clone(), Timestamp::now());
     let life = object
         .spec
         .expiration_seconds
         .map_or(YEAR, |seconds| SignedDuration::from_secs(seconds.into()).min(YEAR));
     let grant = Grant { user: &request.user, group: NODES_GROUP, names: &request.names, life };
-    let signed = match judge(&object, &request, is_live, &own.names) {
-        Verdict::Wait => return,
-        Verdict::Refuse(why) => Err(why.to_owned()),
-        Verdict::Sign => {
+    let signed = match evaluate(&object, &request, is_live, &own.names) {
+        Decision::Wait => return,
+        Decision::Refuse(why) => Err(why.to_owned()),
+        Decision::Sign => {
             own.authority.sign(&request.key, grant, now).map_err(|error| error.to_string())
         }
     };

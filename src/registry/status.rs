@@ -21,12 +21,12 @@ pub struct Status {
 
 /// What is wrong with one field.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Flaw {
+pub struct FieldError {
     pub field: String,
     pub why: String,
 }
 
-impl Flaw {
+impl FieldError {
     pub fn new(field: impl ToString, why: impl ToString) -> Self {
         Self { field: one_line(&field.to_string(), 400), why: one_line(&why.to_string(), 400) }
     }
@@ -91,7 +91,7 @@ impl Status {
         Self::about(StatusCode::CONFLICT, kind, name, "has been changed or replaced: read it again")
     }
 
-    pub fn invalid(kind: &Kind, name: &str, Flaw { field, why }: Flaw) -> Self {
+    pub fn invalid(kind: &Kind, name: &str, FieldError { field, why }: FieldError) -> Self {
         let status = Self::about(
             StatusCode::UNPROCESSABLE_ENTITY,
             kind,

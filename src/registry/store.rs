@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     model::problem::Problem,
-    service::{board::Board, task::lock},
+    runtime::{board::Board, task::lock},
 };
 
 const BATCH: usize = 256;
@@ -31,7 +31,7 @@ const UNSAVED_VERSIONS: u64 = 1 << 20;
 #[derive(Clone)]
 pub struct Store {
     memory: Arc<Mutex<Memory>>,
-    queue: mpsc::Sender<(Write, oneshot::Sender<Outcome>)>,
+    queue: mpsc::Sender<(Write, oneshot::Sender<WriteResult>)>,
 }
 
 struct Memory {
@@ -57,7 +57,7 @@ pub enum Effect {
 }
 
 /// `None` means that the basis is stale.
-type Outcome = Result<Option<Arc<Stored>>>;
+type WriteResult = Result<Option<Arc<Stored>>>;
 
 impl Write {
     /// Applies only while `stored` is the newest version.
@@ -114,7 +114,7 @@ impl Store {
         self.with(kind, |collection, _| collection.objects.values().cloned().collect())
     }
 
-    pub async fn write(&self, write: Write) -> Outcome {
+    pub async fn write(&self, write: Write) -> WriteResult {
         let (answer, outcome) = oneshot::channel();
         let _ = self.queue.send((write, answer)).await;
         outcome.await.unwrap_or_else(|_| {
@@ -132,7 +132,7 @@ struct Committer {
 }
 
 impl Committer {
-    async fn run(mut self, mut writes: mpsc::Receiver<(Write, oneshot::Sender<Outcome>)>) {
+    async fn run(mut self, mut writes: mpsc::Receiver<(Write, oneshot::Sender<WriteResult>)>) {
         let mut batch = Vec::new();
         while writes.recv_many(&mut batch, BATCH).await > 0 {
             let (mut version, mut touched) = (lock(&self.memory).version, HashSet::new());
@@ -180,7 +180,7 @@ impl Committer {
         &self,
         Write { kind, key, basis, mut object, effect }: Write,
         version: u64,
-    ) -> Outcome {
+    ) -> WriteResult {
         let memory = &mut *lock(&self.memory);
         let objects = &memory.collections.entry(kind.plural).or_default().objects;
         if objects.get(&key).map(|stored| stored.version) != basis {
@@ -228,7 +228,7 @@ impl Committer {
 #[cfg(test)]
 pub async fn holding(kinds: &[&'static Kind]) -> (Store, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    let database = Database::open_or_create(&crate::service::state::StateDir::at(folder.path()));
+    let database = Database::open_or_create(&crate::runtime::state::StateDir::at(folder.path()));
     let (store, committer) = Store::open(database.unwrap(), Board::default()).unwrap();
     tokio::spawn(committer);
     for &kind in kinds {

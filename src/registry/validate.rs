@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt::Display, str::FromStr};
 
 use serde_json::Value;
 
-use super::{signer, status::Flaw};
+use super::{signer, status::FieldError};
 use crate::model::{
     names::{LabelValue, NodeName, QualifiedName, is_under},
     nodeset::Spec,
@@ -15,7 +15,7 @@ use crate::model::{
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// Takes the new object, and the one that it replaces.
-pub type Validate = fn(&Value, Option<&Value>) -> Result<(), Flaw>;
+pub type Validate = fn(&Value, Option<&Value>) -> Result<(), FieldError>;
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -29,15 +29,15 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&str, &str)> + Clone {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), text(value)))
 }
 
-fn check<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<(), Flaw> {
-    text.parse::<T>().map(drop).map_err(|why| Flaw::new(field, format!("{text:?} {why}")))
+fn check<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<(), FieldError> {
+    text.parse::<T>().map(drop).map_err(|why| FieldError::new(field, format!("{text:?} {why}")))
 }
 
-fn require(holds: bool, field: &str, why: &str) -> Result<(), Flaw> {
-    if holds { Ok(()) } else { Err(Flaw::new(field, why)) }
+fn require(holds: bool, field: &str, why: &str) -> Result<(), FieldError> {
+    if holds { Ok(()) } else { Err(FieldError::new(field, why)) }
 }
 
-pub fn metadata(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
+pub fn metadata(new: &Value, old: Option<&Value>) -> Result<(), FieldError> {
     check::<NodeName>("metadata.name", text(&new["name"]))?;
     for (key, value) in entries(&new["labels"]) {
         check::<QualifiedName>("metadata.labels", key)?;
@@ -71,7 +71,7 @@ pub fn metadata(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
     )
 }
 
-pub fn node(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
+pub fn node(new: &Value, old: Option<&Value>) -> Result<(), FieldError> {
     let mut seen = HashSet::new();
     for taint in items(&new["spec"]["taints"]) {
         let [key, value, effect] = ["key", "value", "effect"].map(|field| text(&taint[field]));
@@ -122,7 +122,7 @@ pub fn node(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
     )
 }
 
-pub fn lease(new: &Value, _: Option<&Value>) -> Result<(), Flaw> {
+pub fn lease(new: &Value, _: Option<&Value>) -> Result<(), FieldError> {
     let at_least =
         |field: &str, least| new["spec"][field].as_i64().is_none_or(|number| number >= least);
     require(
@@ -133,7 +133,7 @@ pub fn lease(new: &Value, _: Option<&Value>) -> Result<(), Flaw> {
     require(at_least("leaseTransitions", 0), "spec.leaseTransitions", "must not be negative")
 }
 
-pub fn signing_request(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
+pub fn signing_request(new: &Value, old: Option<&Value>) -> Result<(), FieldError> {
     let spec = &new["spec"];
     require(
         signer::parse(text(&spec["request"])).is_some(),
@@ -165,11 +165,11 @@ pub fn signing_request(new: &Value, old: Option<&Value>) -> Result<(), Flaw> {
     require(kept, "status.conditions", "a decision cannot be taken back")
 }
 
-pub fn node_set(new: &Value, _: Option<&Value>) -> Result<(), Flaw> {
+pub fn node_set(new: &Value, _: Option<&Value>) -> Result<(), FieldError> {
     require(
         new["status"]["replicas"].as_i64().is_none_or(|count| count >= 0),
         "status.replicas",
         "must not be negative",
     )?;
-    Spec::read(&new["spec"]).map(drop).map_err(|fault| Flaw::new("spec", fault))
+    Spec::read(&new["spec"]).map(drop).map_err(|fault| FieldError::new("spec", fault))
 }

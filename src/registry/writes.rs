@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     Registry,
+    admission::{Edit, Form, is_plain_merge},
     collection::{Key, Stored},
     kinds::{self, Kind},
     request::Request,
-    revise::{Edit, Form, is_plain_merge},
     signer,
     status::{Result, Status},
     store::{Effect, Store, Write},

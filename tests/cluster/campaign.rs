@@ -153,7 +153,7 @@ impl Campaign {
         expected.sort();
         wait_for(&format!("exactly {expected:?}"), seconds(90), || {
             let node =
-                self.site.admin.node(NODE).filter(|node| node.holds("Ready") == Some(true))?;
+                self.site.admin.node(NODE).filter(|node| node.is_true("Ready") == Some(true))?;
             let plain =
                 node.metadata.labels.keys().filter(|key| !key.contains('/') && *key != "pool");
             (plain.eq(&expected) && node.metadata.labels["hostlet.dev/host"] == "true")
@@ -212,7 +212,7 @@ fn reloads_and_reconnects_leak_neither_memory_nor_descriptors() {
     let (relay, mut agent) = (Relay::to(registry.port), Agent::new(&registry, "steady", ""));
     agent.connect_through(&registry, &relay.url());
     agent.start().wait_until_current();
-    let state = hostlet::service::state::StateDir::at(agent.file("state"));
+    let state = hostlet::runtime::state::StateDir::at(agent.file("state"));
     let reload = |n: usize| {
         agent.configure(&format!("[[checks]]\ncondition = 'C'\nkernel_log = 'x{n}'"));
         hostlet::agent::control::reload(&state).unwrap().unwrap();

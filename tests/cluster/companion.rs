@@ -14,7 +14,7 @@ fn neither_undoes_the_other_and_a_dead_kubelet_still_shows() {
     let (admin, mut agent) = (&cluster.admin, Agent::new(&cluster, "worker", CONFIG));
     let complete = || {
         admin.wait_for_node("worker", "to have both writers' entries", |node| {
-            [node.holds("Ready"), node.holds("Down")] == [Some(true); 2]
+            [node.is_true("Ready"), node.is_true("Down")] == [Some(true); 2]
                 && node.metadata.labels.contains_key("rack")
                 && node
                     .status
@@ -63,7 +63,7 @@ fn neither_undoes_the_other_and_a_dead_kubelet_still_shows() {
 
     drop(kubelet);
     wait_for("NotReady", seconds(60), || {
-        admin.node("worker").filter(|node| node.holds("Ready").is_none())
+        admin.node("worker").filter(|node| node.is_true("Ready").is_none())
     });
     agent.wait_until_current();
 }

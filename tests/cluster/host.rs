@@ -1,6 +1,6 @@
 //! What the Node says of hosts that differ from this one.
 
-use hostlet::model::{quantity::Quantity, text::some_of};
+use hostlet::model::{quantity::Quantity, text::abbreviate_list};
 
 use crate::{cluster, support::*};
 
@@ -19,7 +19,7 @@ fn the_address_is_the_one_that_reaches_the_server_and_follows_changes() {
     let expect = |addresses: &str| {
         cluster()
             .admin
-            .wait_for_node("addressed", addresses, |node| some_of(node.ips()) == addresses)
+            .wait_for_node("addressed", addresses, |node| abbreviate_list(node.ips()) == addresses)
     };
     agent
         .start()
@@ -52,9 +52,9 @@ fn no_default_route_is_needed_and_a_changed_address_leaves_nothing_behind() {
     host.ip("address delete 198.18.12.2/24 dev eth0");
     host.ip("address add 198.18.12.3/24 dev eth0");
     host.ip(&route);
-    cluster()
-        .admin
-        .wait_for_node("readdressed", "to move", |node| some_of(node.ips()) == "198.18.12.3");
+    cluster().admin.wait_for_node("readdressed", "to move", |node| {
+        abbreviate_list(node.ips()) == "198.18.12.3"
+    });
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn capacity_follows_hotplug_and_a_containers_limits() {
             .wait_for_node("sized", resource, |node| node.status.capacity[resource] == amount)
     };
     agent.start();
-    assert_eq!(expect("memory", Quantity::bytes(64 << 30)).holds("MemoryPressure"), Some(false));
+    assert_eq!(expect("memory", Quantity::bytes(64 << 30)).is_true("MemoryPressure"), Some(false));
 
     std::fs::write(agent.file("meminfo"), meminfo(128)).unwrap();
     expect("memory", Quantity::bytes(128 << 30));
@@ -89,7 +89,7 @@ fn capacity_follows_hotplug_and_a_containers_limits() {
 
     agent.write("cgroup/memory.current", "2147000000");
     assert_eq!(
-        cluster().admin.wait_for_condition("sized", "MemoryPressure", Some(true)).holds("Ready"),
+        cluster().admin.wait_for_condition("sized", "MemoryPressure", Some(true)).is_true("Ready"),
         Some(true)
     );
     cluster().admin.wait_for_event("sized", "HostHasInsufficientMemory");

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, net::TcpStream, process::Command};
 
-use hostlet::host::{metrics::Collector, tree::Tree};
+use hostlet::host::{host_fs::HostFs, metrics::Collector};
 
 use crate::{cluster, support::*};
 
@@ -67,7 +67,7 @@ fn sensors_are_named_as_node_exporter_names_them() {
     let sensors = |text: String| {
         text.lines().filter(|line| line.starts_with("node_hwmon")).collect::<Vec<_>>().join("\n")
     };
-    let ours = || sensors(Collector::new(Tree::at(root.path())).collect());
+    let ours = || sensors(Collector::new(HostFs::at(root.path())).collect());
     assert!(metrics::compare(|| sensors(metrics::scrape_plain(port)), ours).len() > 20);
 }
 

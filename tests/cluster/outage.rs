@@ -16,14 +16,14 @@ fn ready_returns_after_the_host_or_the_server_was_away() {
     let recovered = || {
         let clean = [Taint::new("hostlet.dev/no-pods", "", "NoSchedule")];
         admin.wait_for_node("away", "to recover", |node| {
-            node.holds("Ready") == Some(true) && node.spec.taints == clean
+            node.is_true("Ready") == Some(true) && node.spec.taints == clean
         })
     };
 
     relay.set_up(false);
     admin.wait_for_condition("away", "Ready", None);
     relay.set_up(true);
-    assert_eq!(recovered().holds("MemoryPressure"), Some(false));
+    assert_eq!(recovered().is_true("MemoryPressure"), Some(false));
 
     // A cloud controller deletes a Node that is not Ready.
     relay.set_up(false);
@@ -67,7 +67,7 @@ fn dead_hosts_do_not_stop_evictions_from_real_nodes() {
     drop(hosts);
     wait_until("the hosts to be Unknown", || {
         keep_alive(&workers);
-        (0..10).all(|n| admin.node(&format!("host-{n}")).unwrap().holds("Ready").is_none())
+        (0..10).all(|n| admin.node(&format!("host-{n}")).unwrap().is_true("Ready").is_none())
     });
     wait_until("the dead worker's NoExecute taint", || {
         keep_alive(&workers[1..]);

@@ -34,7 +34,7 @@ fn it_shows_the_node_follows_the_file_and_finds_the_node_again() {
     let tables = ["tcp", "tcp6"]
         .map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
         .concat();
-    let sockets: Vec<_> = hostlet::host::tree::rows(&tables)
+    let sockets: Vec<_> = hostlet::host::host_fs::rows(&tables)
         .filter(|row| own.contains(&format!("socket:[{}]", row[9]).into()))
         .collect();
     assert!(

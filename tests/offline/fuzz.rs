@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use hostlet::{
-    host::{self, tree::Tree},
+    host::{self, host_fs::HostFs},
     model::{
         check::Target, nodeset::Spec, quantity::Quantity, selector::Selector, token::Token,
         unit::Unit,
     },
-    plan::{kernel, listing, record::Record},
+    plan::{kernel, label_file, record::Record},
 };
 use hyper::Request;
 use jiff::Timestamp;
@@ -67,7 +67,7 @@ fn no_text_makes_a_parser_panic() {
         ("https://[::1]:80/up", |text| Target::http(text).is_some()),
         ("db:5432", |text| Target::tcp(text, "").is_some()),
         ("# +expiry-time=2030-01-01T00:00:00Z\na.b/c=d\ne", |text| {
-            listing::read(text, listing::Dialect::FeatureFile, Timestamp::UNIX_EPOCH)
+            label_file::read(text, label_file::Dialect::FeatureFile, Timestamp::UNIX_EPOCH)
                 .faults
                 .is_empty()
         }),
@@ -106,14 +106,14 @@ fn no_kernel_table_makes_a_reader_panic() {
         "sys/fs/file-nr",
         "sys/kernel/osrelease",
     ];
-    let samples = files.map(|file| Tree::host().read(&format!("proc/{file}")).unwrap());
+    let samples = files.map(|file| HostFs::host().read(&format!("proc/{file}")).unwrap());
     for _ in 0..rounds(100) {
         for (file, sample) in files.iter().zip(&samples) {
             let path = root.path().join("proc").join(file);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, damage(&mut rng, sample)).unwrap();
         }
-        let tree = Tree::at(root.path());
+        let tree = HostFs::at(root.path());
         host::usage::Usage::read(&tree);
         host::hardware::Hardware::of(tree.clone(), None).read(&[]);
         assert!(!metrics::samples(&host::metrics::Collector::new(tree).collect()).is_empty());

@@ -33,10 +33,10 @@ fn lifecycle(format: Format, name: &str, port: &str) {
     upgrades(machine, format);
     stays_down_on_a_bad_file(machine);
     is_removed(machine, format);
-    assert_eq!(admin.node(name).unwrap().holds("HostletRunning"), Some(false));
+    assert_eq!(admin.node(name).unwrap().is_true("HostletRunning"), Some(false));
     for version in watch.so_far() {
         assert_eq!(
-            (&version.metadata.uid, version.holds("Ready")),
+            (&version.metadata.uid, version.is_true("Ready")),
             (&before.metadata.uid, Some(true))
         );
         assert!(

@@ -40,7 +40,7 @@ fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
     let so_far = runs(agent.start());
     wait_until("many more runs", || runs(&agent) > so_far + 20);
     let (versions, since) = (watch.so_far(), |node: &Node| {
-        node.condition("Down").map(|c| (c.holds(), c.last_transition_time))
+        node.condition("Down").map(|c| (c.is_true(), c.last_transition_time))
     });
     assert!(
         versions.len() < 8 && versions.iter().all(|node| since(node) == since(&before)),
@@ -53,7 +53,7 @@ fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
     agent.reconfigure("");
     let node = admin
         .wait_for_node("checked", "to lose the condition", |node| node.condition("Down").is_none());
-    assert_eq!([node.holds("Ready"), node.holds("Theirs")], [Some(true); 2]);
+    assert_eq!([node.is_true("Ready"), node.is_true("Theirs")], [Some(true); 2]);
     assert_eq!(admin.events("checked", "CheckFailed").len(), 1);
 }
 
@@ -177,7 +177,7 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
     admin.wait_for_condition("kernel", "Nvme", Some(false));
     assert!(
         counted() == 100_000
-            && watch.so_far().iter().all(|node| node.holds("XfsShutdown") == Some(true))
+            && watch.so_far().iter().all(|node| node.is_true("XfsShutdown") == Some(true))
     );
 
     log.write_all(b"6,100504,9,-;XFS (dm-0): Ending clean mount\n").unwrap();

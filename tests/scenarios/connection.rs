@@ -29,7 +29,7 @@ fn a_silent_connection_is_replaced_for_the_lease_and_the_watch() {
     relay.silence();
     admin.patch_node("silent", json!({"metadata": {"labels": {"a": null}}}));
     admin.wait_for_renewals("silent", 1);
-    assert_eq!(admin.wait_for_label("silent", "a", Some("1")).holds("Ready"), Some(true));
+    assert_eq!(admin.wait_for_label("silent", "a", Some("1")).is_true("Ready"), Some(true));
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn a_taken_port_is_reported_and_a_reload_moves_the_endpoint() {
     );
     assert_has(agent.start().wait_for_problem("NoEndpoint"), "endpoint.listen");
     assert_eq!(
-        cluster().admin.wait_for_condition("moved", "HostletSynced", Some(false)).holds("Ready"),
+        cluster().admin.wait_for_condition("moved", "HostletSynced", Some(false)).is_true("Ready"),
         Some(true)
     );
     agent.reconfigure("");

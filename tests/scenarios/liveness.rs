@@ -13,7 +13,7 @@ fn a_controllers_unknown_is_repaired() {
         }
     });
     let node = cluster().admin.wait_for_condition("unknown", "Ready", Some(true));
-    assert!(node.status.conditions.iter().all(|condition| condition.holds().is_some()));
+    assert!(node.status.conditions.iter().all(|condition| condition.is_true().is_some()));
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_role_label_is_reported_until_an_administrator_sets_it() {
     let command = format!("kubectl label node role {ROLE}= --overwrite");
     assert_has(complaint("role"), &command);
     agent.wait_for_log(&command);
-    assert_eq!(admin.wait_for_label("role", "rack", Some("1")).holds("Ready"), Some(true));
+    assert_eq!(admin.wait_for_label("role", "rack", Some("1")).is_true("Ready"), Some(true));
     admin.wait_for_event("role", "Refused");
 
     admin.patch_node("role", json!({"metadata": {"labels": {ROLE: ""}}}));

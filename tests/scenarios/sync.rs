@@ -14,7 +14,7 @@ fn the_first_version_of_the_node_is_whole_and_harmless() {
     for (kind, status) in
         [("Ready", true), ("HostletRunning", true), ("HostletSynced", true), ("PIDPressure", false)]
     {
-        assert_eq!(first.holds(kind), Some(status), "{kind}");
+        assert_eq!(first.is_true(kind), Some(status), "{kind}");
     }
     let labels = &first.metadata.labels;
     assert_eq!(labels["rack"], "12");
@@ -69,7 +69,7 @@ fn entries_are_added_changed_and_removed_by_reload_restart_and_timer() {
         assert!(!json!(node).to_string().contains(&format!("only{}", n - 1)), "{node:?}");
         assert_eq!((&*node.metadata.labels["c"], &*node.metadata.annotations["c"]), ("1", "1"));
         assert!(
-            node.holds("Theirs") == Some(true)
+            node.is_true("Theirs") == Some(true)
                 && node.status.capacity.contains_key("example.com/theirs")
         );
     };
@@ -164,12 +164,13 @@ fn a_restart_changes_neither_ready_nor_any_label() {
     let mut agent = Agent::registered(cluster(), "restart", "labels.a = 1");
     let (before, watch) = (admin.node("restart").unwrap(), admin.watch_node("restart"));
     agent.stop();
-    assert_eq!(admin.node("restart").unwrap().holds("HostletRunning"), Some(false));
+    assert_eq!(admin.node("restart").unwrap().is_true("HostletRunning"), Some(false));
     agent.start().wait_until_current();
     agent.start().wait_until_current();
-    assert_eq!(admin.node("restart").unwrap().holds("HostletRunning"), Some(true));
+    assert_eq!(admin.node("restart").unwrap().is_true("HostletRunning"), Some(true));
 
-    let ready = |node: &Node| node.condition("Ready").map(|c| (c.holds(), c.last_transition_time));
+    let ready =
+        |node: &Node| node.condition("Ready").map(|c| (c.is_true(), c.last_transition_time));
     let versions = watch.so_far();
     assert!(versions.len() >= 2);
     for version in versions {

@@ -9,8 +9,8 @@ use std::{
 pub use hostlet::model::node::Node;
 use hostlet::{
     cluster::{
-        Client, Connection, Credential, Failure, Server, Sources, kubeconfig,
-        watch::{Seen, Watcher},
+        ApiError, Client, Connection, Credential, CredentialFiles, Server, kubeconfig,
+        watch::{WatchEvent, Watcher},
     },
     pki::tls,
 };
@@ -41,18 +41,18 @@ impl Answer {
 
 impl Api {
     pub fn of(kubeconfig: &Path) -> Self {
-        Self::with(kubeconfig::load(kubeconfig, &mut Sources::default()).unwrap())
+        Self::with(kubeconfig::load(kubeconfig, &mut CredentialFiles::default()).unwrap())
     }
 
     pub fn with(credential: Credential) -> Self {
         Self { client: Client::new(credential) }
     }
 
-    pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, Failure> {
+    pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
         RUNTIME.block_on(self.client.write(method, path, body))
     }
 
-    pub fn try_get(&self, path: &str) -> Result<Value, Failure> {
+    pub fn try_get(&self, path: &str) -> Result<Value, ApiError> {
         RUNTIME.block_on(self.client.get(path))
     }
 
@@ -88,7 +88,7 @@ impl Api {
         })
     }
 
-    pub async fn connect(&self, server: Option<&str>) -> Result<Connection, Failure> {
+    pub async fn connect(&self, server: Option<&str>) -> Result<Connection, ApiError> {
         let credential = self.client.credential();
         let identity = credential.identity.as_ref();
         match server {
@@ -100,7 +100,7 @@ impl Api {
                 .await
             }
             Some(server) => {
-                let tls = tls::client_judging_by(identity, |_| true).unwrap();
+                let tls = tls::client_with_verifier(identity, |_| true).unwrap();
                 Connection::open(&Server::parse(server, None).unwrap(), tls).await
             }
         }
@@ -158,7 +158,7 @@ impl Api {
     #[track_caller]
     pub fn wait_for_condition(&self, name: &str, kind: &str, status: Option<bool>) -> Node {
         self.wait_for_node(name, &format!("to have {kind}={status:?}"), |node| {
-            node.condition(kind).is_some_and(|condition| condition.holds() == status)
+            node.condition(kind).is_some_and(|condition| condition.is_true() == status)
         })
     }
 
@@ -205,8 +205,8 @@ impl Api {
         let task = RUNTIME.spawn(async move {
             loop {
                 let nodes = match watcher.next().await {
-                    Ok(Seen::Changed(node)) => vec![node],
-                    Ok(Seen::All(nodes)) => nodes,
+                    Ok(WatchEvent::Changed(node)) => vec![node],
+                    Ok(WatchEvent::Listed(nodes)) => nodes,
                     _ => continue,
                 };
                 nodes.into_iter().for_each(|node| drop(sender.send((Instant::now(), node))));

@@ -91,7 +91,7 @@ impl Process {
     /// A figure of /proc/PID/status, such as VmRSS in KiB.
     pub fn status_figure(&self, key: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        hostlet::host::tree::table_value(&status, key).unwrap()
+        hostlet::host::host_fs::table_value(&status, key).unwrap()
     }
 
     pub fn descriptors(&self) -> usize {

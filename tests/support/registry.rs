@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use hostlet::{registry::database::Database, service::state::StateDir};
+use hostlet::{registry::database::Database, runtime::state::StateDir};
 
 use super::*;
 
@@ -44,7 +44,7 @@ impl Registry {
 
     /// The process, and its folder.
     pub fn host(&self) -> MutexGuard<'_, Agent> {
-        hostlet::service::task::lock(&self.host)
+        hostlet::runtime::task::lock(&self.host)
     }
 
     /// Kills it, and starts it again.

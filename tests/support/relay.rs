@@ -101,9 +101,9 @@ impl Drop for Relay {
 }
 
 /// Takes connections on a loopback port until the result is dropped.
-pub fn answer_on(port: u16) -> hostlet::service::task::Task {
+pub fn answer_on(port: u16) -> hostlet::runtime::task::Task {
     RUNTIME.block_on(async {
         let listener = hostlet::https::bind(format!("127.0.0.1:{port}").parse().unwrap()).unwrap();
-        hostlet::service::task::Task::spawn(async move { while listener.accept().await.is_ok() {} })
+        hostlet::runtime::task::Task::spawn(async move { while listener.accept().await.is_ok() {} })
     })
 }

@@ -25,7 +25,7 @@ pub struct Script {
 
 impl Handler for Script {
     async fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Reply {
-        peer.welcome();
+        peer.mark_authorized();
         if request.uri() == "/version" {
             return reply::text(hyper::StatusCode::OK, r#"{"gitVersion": "v1.34.0"}"#);
         }

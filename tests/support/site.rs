@@ -50,7 +50,7 @@ impl Site {
     pub fn controller(&self) -> MutexGuard<'_, Agent> {
         match self {
             Self::Registry(registry) => registry.host(),
-            Self::Kubernetes(_, controller) => hostlet::service::task::lock(controller),
+            Self::Kubernetes(_, controller) => hostlet::runtime::task::lock(controller),
         }
     }
 

@@ -28,17 +28,17 @@ use crate::{
         facts::HARDWARE_SOURCES,
         names::LabelValue,
         problem::Problem,
-        text::some_of,
+        text::abbreviate_list,
     },
     plan::{
         entry::Entry,
-        listing::{self, Dialect, Listing},
+        label_file::{self, Dialect, LabelFile},
         record::Source,
     },
-    service::{
+    runtime::{
         blocking::Worker,
         board::Board,
-        readiness::Readiness,
+        poll_fd::PollFd,
         task::{Task, lock},
     },
 };
@@ -120,7 +120,7 @@ fn take_hardware(findings: &Findings, devices: Devices) -> Vec<(&'static str, io
 async fn follow_files(mut requests: mpsc::Receiver<Request>, findings: Findings, board: Board) {
     // If inotify cannot be had, the resync timer still brings every change.
     let (notifier, signal) = Notifier::new().ok().unzip();
-    let signal = signal.and_then(|signal| Readiness::of(signal).ok());
+    let signal = signal.and_then(|signal| PollFd::of(signal).ok());
     let (notifier, mut worker) = (Arc::new(Mutex::new(notifier)), Worker::default());
     let (mut folders, mut expiry) = (Vec::new(), None::<Timestamp>);
     loop {
@@ -171,7 +171,8 @@ fn take_files(findings: &Findings, folders: Folders) -> (Option<Problem>, Option
         .into_iter()
         .flat_map(|(folder, files)| files.unwrap_or_else(|error| vec![(folder, Err(error))]));
     for (path, text) in files {
-        let listing = text.map(|text| listing::read(&text, Dialect::FeatureFile, Timestamp::now()));
+        let listing =
+            text.map(|text| label_file::read(&text, Dialect::FeatureFile, Timestamp::now()));
         let too_many =
             || io::Error::other(format!("the files have over {MAX_LABELS} labels in all"));
         match listing.and_then(|listing| {
@@ -207,7 +208,7 @@ fn take_files(findings: &Findings, folders: Folders) -> (Option<Problem>, Option
 }
 
 /// `place` comes before a line's number.
-pub fn bad_lines(place: &str, listing: &Listing) -> Option<String> {
+pub fn bad_lines(place: &str, listing: &LabelFile) -> Option<String> {
     let lines = listing.faults.iter().map(|(number, fault)| format!("{place}{number}: {fault}"));
-    Some(some_of(lines)).filter(|text| !text.is_empty())
+    Some(abbreviate_list(lines)).filter(|text| !text.is_empty())
 }

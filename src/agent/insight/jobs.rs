@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{Findings, discovery::bad_lines};
 use crate::{
     checks::{
-        Pace, Prober,
+        Prober, Ticker,
         command::{MAX_OUTPUT, Runner},
         kernel_log::Patterns,
     },
@@ -24,12 +24,12 @@ use crate::{
         text::one_line,
     },
     plan::{
+        debounce::{self, Debouncer},
         entry::Entry,
-        listing::{self, Dialect},
+        label_file::{self, Dialect},
         record::Source,
-        verdict::{self, Verdict},
     },
-    service::{board::Board, task::Task},
+    runtime::{board::Board, task::Task},
 };
 
 #[derive(Clone, PartialEq)]
@@ -100,7 +100,7 @@ impl Jobs {
         self.findings.set(
             Source::Hostlet,
             slow.map(|check| {
-                Entry::Condition(verdict::condition(&check.condition, &Outcome::Pass))
+                Entry::Condition(debounce::condition(&check.condition, &Outcome::Pass))
             }),
         );
     }
@@ -131,13 +131,13 @@ impl Jobs {
 }
 
 async fn keep_checking(mut prober: Prober, check: Check, source: Source, findings: Findings) {
-    let mut verdict = Verdict::default();
+    let mut verdict = Debouncer::default();
     loop {
         let outcome = prober.next(&check.probe, &check.schedule).await;
         if let Some(state) = verdict.observe(outcome, &check.schedule, Instant::now()) {
             findings.set(
                 source.clone(),
-                [Entry::Condition(verdict::condition(&check.condition, state))],
+                [Entry::Condition(debounce::condition(&check.condition, state))],
             );
         }
     }
@@ -151,19 +151,19 @@ async fn keep_labelling(
     board: Board,
     mut starting: Option<Arc<Starting>>,
 ) {
-    let (mut pace, mut verdict, what) = (
-        Pace::default(),
-        Verdict::default(),
+    let (mut ticker, mut verdict, what) = (
+        Ticker::default(),
+        Debouncer::default(),
         format!("The label command {}", job.command.program.display()),
     );
     loop {
-        pace.turn(job.schedule.interval).await;
+        ticker.turn(job.schedule.interval).await;
         let outcome = match runner.run(&job.command, job.schedule.timeout).await {
             Ok(ended) if ended.stdout.len() > MAX_OUTPUT => {
                 Outcome::Fail(format!("{what} prints over 64 KiB"))
             }
             Ok(ended) if ended.code == Some(0) => {
-                let listing = listing::read(&ended.stdout, Dialect::Command, Timestamp::now());
+                let listing = label_file::read(&ended.stdout, Dialect::Command, Timestamp::now());
                 findings.set(source.clone(), Entry::labels(&listing.labels));
                 bad_lines(&format!("{what}, line "), &listing)
                     .map_or(Outcome::Pass, Outcome::Unknown)

@@ -16,13 +16,13 @@ use crate::{
     checks::kernel_log::{self, Patterns, Reader},
     host::facts,
     model::event::Event,
+    node::events::Recorder,
     plan::{
         entry::Entry,
         kernel::{self, Faults, Line},
         record::Source,
     },
-    service::{state::StateDir, timing::Backoff, vitals::Monitor},
-    sync::events::Recorder,
+    runtime::{state::StateDir, timing::Backoff, vitals::Monitor},
 };
 
 const FILE: &str = "kernel.json";

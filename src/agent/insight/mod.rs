@@ -13,9 +13,9 @@ use self::{discovery::Discovery, jobs::Jobs};
 use crate::{
     checks::kernel_log::Patterns,
     config::Settings,
+    node::events::Recorder,
     plan::{desired::Desired, entry::Entry, record::Source},
-    service::{state::StateDir, task::Task, vitals::Monitor},
-    sync::events::Recorder,
+    runtime::{state::StateDir, task::Task, vitals::Monitor},
 };
 
 /// What each source has given. `None` means that it has not been read since the start, so what it

@@ -10,7 +10,7 @@ use super::Findings;
 use crate::{
     agent::{insight::discover_once, survey::Survey},
     cli::options::Setup,
-    cluster::{Client, Failure, Sources, kubeconfig, paths, watch::list},
+    cluster::{ApiError, Client, CredentialFiles, kubeconfig, paths, watch::list},
     model::{meta::Partial, node::Node, problem::Problem},
     plan::{desired::Advertised, impact, write},
 };
@@ -20,7 +20,7 @@ pub async fn examine(
     kubeconfig: &Path,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
-    let admin = Client::new(kubeconfig::load(kubeconfig, &mut Sources::default())?);
+    let admin = Client::new(kubeconfig::load(kubeconfig, &mut CredentialFiles::default())?);
     let failed =
         |failure| admin.explain("", "survey the cluster with --admin-kubeconfig", &failure);
     let settings = &setup.configuration.settings;
@@ -32,7 +32,7 @@ pub async fn examine(
 
     let (nodes, _) = list::<Node>(&admin, paths::NODES, "").await.map_err(failed)?;
     let sets = match list(&admin, "/apis/apps/v1/daemonsets", "").await {
-        Err(Failure::Gone) => Vec::new(),
+        Err(ApiError::NotFound) => Vec::new(),
         listed => listed.map_err(failed)?.0,
     };
     let (leases, _) =

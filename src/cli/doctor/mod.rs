@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use super::{Failed, Options, Outcome, block_on, say};
+use super::{CommandResult, Failed, Options, block_on, say};
 use crate::model::problem::Problem;
 
 #[derive(Debug, Args)]
@@ -43,7 +43,7 @@ impl Findings {
     }
 }
 
-pub fn run(options: &Options, arguments: &Arguments) -> Outcome {
+pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     let (setup, mut findings) = (options.setup()?, Findings::default());
     findings.note(Ok(format!("The configuration is valid, for Node {}", setup.name)));
     block_on(async {

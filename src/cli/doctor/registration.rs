@@ -8,7 +8,7 @@ use super::Findings;
 use crate::{
     agent::{control, credential, report::Report},
     cli::options::Setup,
-    cluster::{Client, Credential, Failure, Sources, paths, watch},
+    cluster::{ApiError, Client, Credential, CredentialFiles, paths, watch},
     https,
     identity::{signing, store},
     model::{
@@ -28,14 +28,16 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
     if store::has_left(state) {
         return Err(credential::left());
     }
-    let client = Client::new(credential::load(settings, state, &mut Sources::default())?);
+    let client = Client::new(credential::load(settings, state, &mut CredentialFiles::default())?);
     let (credential, failed) =
         (client.credential(), |action, failure| client.explain(name.as_str(), action, &failure));
 
     // Asked without trust or a certificate, since a wrong clock is what would break both.
     let stranger = Client::new(Credential::trusting_anyone(credential.server.clone())?);
     match stranger.request(Method::GET, "/version", Vec::new()).await {
-        Err(failure @ Failure::Retry { .. }) => return Err(failed("reach the server", failure)),
+        Err(failure @ ApiError::Unavailable { .. }) => {
+            return Err(failed("reach the server", failure));
+        }
         answer => {
             findings.note(Ok(format!("{} is reachable", credential.server)));
             let date = |answer: hyper::Response<_>| {
@@ -53,7 +55,7 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
         }
     }
     match client.find::<Partial>(&paths::node(name)).await {
-        Ok(_) | Err(Failure::Refused { .. }) => {
+        Ok(_) | Err(ApiError::Refused { .. }) => {
             findings.note(Ok("The server's certificate is trusted, and it accepts ours".into()))
         }
         Err(failure) => return Err(failed("read the Node", failure)),
@@ -156,7 +158,7 @@ async fn rights(
     client: &Client,
     name: &NodeName,
     mode: Mode,
-) -> Result<Result<String, Problem>, Failure> {
+) -> Result<Result<String, Problem>, ApiError> {
     const ANY: &[&str] =
         &["get nodes", "watch nodes", "patch nodes", "patch nodes/status", "create events"];
     const OWNER: &[&str] = &[

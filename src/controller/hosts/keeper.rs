@@ -11,20 +11,20 @@ use tokio::{
 use tracing::info;
 
 use crate::{
-    checks::{Pace, network},
-    cluster::{Failure, paths, retry::Retry},
+    checks::{Ticker, network},
+    cluster::{ApiError, paths, retry::Retry},
     controller::Controller,
     model::{
         check::Outcome, declared::AgentlessHost, lease::RENEW_INTERVAL, meta::Metadata, node::Node,
         problem::Problem,
     },
+    node::{lease::Renewer, writer::Writer},
     plan::{
         agentless::{self, is_agentless},
+        debounce::Debouncer,
         desired::Desired,
-        verdict::Verdict,
     },
-    service::timing::jittered,
-    sync::{lease::Renewer, writer::Writer},
+    runtime::timing::jittered,
 };
 
 /// How often a name that is another's is tried again.
@@ -96,10 +96,10 @@ impl Keeper {
     }
 
     async fn probe(&self) {
-        let (mut pace, mut verdict) = (Pace::default(), Verdict::default());
+        let (mut ticker, mut verdict) = (Ticker::default(), Debouncer::default());
         loop {
             let interval = self.slot.borrow().host.schedule.interval;
-            pace.turn(interval).await;
+            ticker.turn(interval).await;
             let host = self.slot.borrow().host.clone();
             let outcome = Box::pin(network::probe(&host.probe, host.schedule.timeout)).await;
             if let Some(state) = verdict.observe(outcome, &host.schedule, Instant::now().into_std())
@@ -149,7 +149,7 @@ impl Keeper {
                     sleep(jittered(TAKEN_POLL, 0.9..1.1)).await;
                 }
                 Err(failure) => {
-                    if !matches!(failure, Failure::Conflict | Failure::Gone) {
+                    if !matches!(failure, ApiError::Conflict | ApiError::NotFound) {
                         self.controller.report(&action, &failure);
                     }
                     retry.wait(&self.controller.client, &failure).await;
@@ -160,7 +160,7 @@ impl Keeper {
 
     /// Works from the slot as it is now that its turn has come. Returns false if the Node is
     /// another's.
-    async fn sync(&self, writer: &mut Writer) -> Result<bool, Failure> {
+    async fn sync(&self, writer: &mut Writer) -> Result<bool, ApiError> {
         let (slot, client) = (self.slot.borrow().clone(), &self.controller.client);
         let (desired, path) = (slot.desired(), paths::node(&slot.host.name));
         let result = match slot.node.clone() {
@@ -185,7 +185,7 @@ impl Keeper {
         };
         writer.done.clear();
         let node = match result {
-            Err(Failure::Exists | Failure::Conflict | Failure::Gone) => {
+            Err(ApiError::AlreadyExists | ApiError::Conflict | ApiError::NotFound) => {
                 client.find::<Node>(&path).await?
             }
             written => Some(written?),
@@ -222,7 +222,8 @@ impl Keeper {
                     (node.clone(), Renewer::new(node, agentless::HOLDER.into()))
                 });
                 match Box::pin(renewer.renew(&self.controller.client)).await {
-                    Ok(()) | Err(Failure::Conflict | Failure::Gone | Failure::Exists) => {
+                    Ok(())
+                    | Err(ApiError::Conflict | ApiError::NotFound | ApiError::AlreadyExists) => {
                         self.controller.monitor.board.clear(ACTION)
                     }
                     Err(failure) => self.controller.report(ACTION, &failure),

@@ -18,13 +18,13 @@ use self::keeper::{Keeper, Slot};
 use super::{CONCURRENCY, Controller};
 use crate::{
     cluster::{
-        Failure, paths,
-        watch::{Seen, Watcher},
+        ApiError, paths,
+        watch::{WatchEvent, Watcher},
     },
     config::Settings,
     model::node::Node,
     plan::agentless,
-    service::{task::Task, timing::jittered},
+    runtime::{task::Task, timing::jittered},
 };
 
 const ACTION: &str = "watch agentless hosts";
@@ -79,18 +79,18 @@ pub async fn run(controller: &Controller, mut settings: watch::Receiver<Arc<Sett
     }
 }
 
-async fn watch_nodes(controller: Controller, news: mpsc::Sender<Seen<Node>>) {
+async fn watch_nodes(controller: Controller, news: mpsc::Sender<WatchEvent<Node>>) {
     let path = paths::with_query(paths::NODES, &[("labelSelector", agentless::LABEL)]);
     let mut watcher = Watcher::new(controller.client.clone(), &path, String::new());
     while news.send(controller.news(&mut watcher, ACTION).await).await.is_ok() {}
 }
 
 impl Fleet {
-    fn see(&mut self, seen: Seen<Node>) {
+    fn see(&mut self, seen: WatchEvent<Node>) {
         let (node, deleted) = match seen {
-            Seen::Changed(node) => (node, false),
-            Seen::Deleted(node) => (node, true),
-            Seen::All(nodes) => {
+            WatchEvent::Changed(node) => (node, false),
+            WatchEvent::Deleted(node) => (node, true),
+            WatchEvent::Listed(nodes) => {
                 self.unlisted =
                     nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();
                 return self.listed.iter().for_each(|(name, (slot, _))| {
@@ -161,7 +161,7 @@ impl Fleet {
                 Ok(IgnoredAny) => {
                     info!("Deleted Node {}, whose host has left the configuration.", metadata.name)
                 }
-                Err(Failure::Gone | Failure::Conflict) => {}
+                Err(ApiError::NotFound | ApiError::Conflict) => {}
                 Err(failure) => self.controller.report(PRUNING, &failure),
             }
         }

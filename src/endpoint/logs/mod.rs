@@ -34,7 +34,7 @@ const PIECE_BYTES: usize = 32 << 10;
 pub struct Logs(Arc<Semaphore>);
 
 /// A running `journalctl`, which ends with this.
-struct Reader {
+struct Journalctl {
     child: Child,
     output: ChildStdout,
     _place: OwnedSemaphorePermit,
@@ -74,7 +74,7 @@ impl Logs {
         let _place = self.0.clone().try_acquire_owned().map_err(busy)?;
         let mut child = query.command().spawn().map_err(failed)?;
         let output = child.stdout.take().ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
-        let mut reader = Reader { child, output, _place };
+        let mut reader = Journalctl { child, output, _place };
 
         let first =
             match timeout(if query.follow { FOLLOW_START } else { FOLLOW_LIMIT }, reader.piece())
@@ -96,7 +96,7 @@ impl Logs {
     }
 }
 
-impl Reader {
+impl Journalctl {
     async fn piece(&mut self) -> Option<Bytes> {
         let mut piece = Vec::with_capacity(PIECE_BYTES);
         (self.output.read_buf(&mut piece).await.ok()? > 0).then(|| piece.into())

@@ -3,29 +3,29 @@
 use std::io;
 
 use super::{Found, Hardware, any, children, text};
-use crate::host::tree::Tree;
+use crate::host::host_fs::HostFs;
 
 const CPUS: &str = "sys/devices/system/cpu";
 
 pub(super) fn read(machine: &Hardware, found: &mut Found) -> io::Result<()> {
-    let (tree, cpus) = (&machine.tree, machine.tree.under(CPUS));
+    let (host, cpus) = (&machine.host, machine.host.under(CPUS));
     match &machine.cpuid {
         Some(cpuid) => cpuid.describe(found),
-        None => arm(tree, found)?,
+        None => arm(host, found)?,
     }
     let threaded = match text(&cpus, "smt/active")? {
         Some(active) => active == "1",
-        None => any(tree, CPUS, "topology/thread_siblings_list", |list| list.contains([',', '-']))?,
+        None => any(host, CPUS, "topology/thread_siblings_list", |list| list.contains([',', '-']))?,
     };
     found.set("cpu-hardware_multithreading", threaded);
-    power(tree, &cpus, found)?;
+    power(host, &cpus, found)?;
     for (name, parameter) in [
         ("tdx", "intel/parameters/tdx"),
         ("sev", "amd/parameters/sev"),
         ("sev.es", "amd/parameters/sev_es"),
         ("sev.snp", "amd/parameters/sev_snp"),
     ] {
-        let value = text(tree, &format!("sys/module/kvm_{parameter}"))?;
+        let value = text(host, &format!("sys/module/kvm_{parameter}"))?;
         found.flag(
             &format!("cpu-security.{name}.enabled"),
             matches!(value.as_deref(), Some("Y" | "1")),
@@ -34,7 +34,7 @@ pub(super) fn read(machine: &Hardware, found: &mut Found) -> io::Result<()> {
     Ok(())
 }
 
-fn power(tree: &Tree, cpus: &Tree, found: &mut Found) -> io::Result<()> {
+fn power(host: &HostFs, cpus: &HostFs, found: &mut Found) -> io::Result<()> {
     if let Some(status) = text(cpus, "intel_pstate/status")?.filter(|status| status != "off") {
         found.set_some(
             "cpu-pstate.turbo",
@@ -56,19 +56,19 @@ fn power(tree: &Tree, cpus: &Tree, found: &mut Found) -> io::Result<()> {
         found.set("cpu-pstate.status", status);
     }
     if text(cpus, "cpuidle/current_driver")?.as_deref() == Some("intel_idle") {
-        let deepest = text(tree, "sys/module/intel_idle/parameters/max_cstate")?;
+        let deepest = text(host, "sys/module/intel_idle/parameters/max_cstate")?;
         found.set_some("cpu-cstate.enabled", deepest.map(|state| state != "0"));
     }
     Ok(())
 }
 
-fn arm(tree: &Tree, found: &mut Found) -> io::Result<()> {
-    let info = tree.read("proc/cpuinfo")?;
+fn arm(host: &HostFs, found: &mut Found) -> io::Result<()> {
+    let info = host.read("proc/cpuinfo")?;
     let features = info.lines().find_map(|line| line.strip_prefix("Features")?.split_once(':'));
     for flag in features.unwrap_or_default().1.split_whitespace() {
         found.flag(&format!("cpu-cpuid.{}", flag.to_uppercase()), true);
     }
-    let register = text(tree, &format!("{CPUS}/cpu0/regs/identification/midr_el1"))?;
+    let register = text(host, &format!("{CPUS}/cpu0/regs/identification/midr_el1"))?;
     let id = register
         .and_then(|hex| u64::from_str_radix(hex.trim_start_matches("0x"), 16).ok())
         .unwrap_or(0);

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{Found, Hardware, any, children, text};
-use crate::host::tree::Tree;
+use crate::host::host_fs::HostFs;
 
 const PCI: &str = "sys/bus/pci/devices";
 /// Display controllers, co-processors and accelerators.
@@ -16,28 +16,28 @@ fn is_positive(text: &str) -> bool {
 }
 
 /// Empty if the device does not say.
-fn id(device: &Tree, file: &str) -> io::Result<String> {
+fn id(device: &HostFs, file: &str) -> io::Result<String> {
     Ok(text(device, file)?.unwrap_or_default().trim_start_matches("0x").into())
 }
 
-pub(super) fn memory(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    found.flag("memory-numa", children(tree, "sys/bus/node/devices")?.len() > 1);
-    found.flag("memory-nv.present", !children(tree, "sys/bus/nd/devices")?.is_empty());
+pub(super) fn memory(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    found.flag("memory-numa", children(host, "sys/bus/node/devices")?.len() > 1);
+    found.flag("memory-nv.present", !children(host, "sys/bus/nd/devices")?.is_empty());
     found.flag(
         "memory-nv.dax",
-        any(tree, "sys/bus/nd/devices", "devtype", |kind| kind == "nd_dax")?,
+        any(host, "sys/bus/nd/devices", "devtype", |kind| kind == "nd_dax")?,
     );
     found.flag(
         "memory-swap",
-        text(tree, "proc/swaps")?.is_some_and(|table| table.lines().count() > 1),
+        text(host, "proc/swaps")?.is_some_and(|table| table.lines().count() > 1),
     );
     Ok(())
 }
 
-pub(super) fn network(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+pub(super) fn network(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
     // By way of the bus, since a host of containers has thousands of virtual interfaces.
     for (_, nic) in
-        children(tree, PCI)?.iter().filter(|(_, device)| device.path().join("net").exists())
+        children(host, PCI)?.iter().filter(|(_, device)| device.path().join("net").exists())
     {
         found.flag("network-sriov.capable", is_positive(&id(nic, "sriov_totalvfs")?));
         found.flag("network-sriov.configured", is_positive(&id(nic, "sriov_numvfs")?));
@@ -45,8 +45,8 @@ pub(super) fn network(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io
     Ok(())
 }
 
-pub(super) fn pci(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    for (_, device) in children(tree, PCI)? {
+pub(super) fn pci(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    for (_, device) in children(host, PCI)? {
         let class = id(&device, "class")?;
         if PCI_CLASSES.iter().any(|wanted| class.starts_with(wanted)) {
             let name = format!("pci-{class:.4}_{}", id(&device, "vendor")?);
@@ -60,10 +60,10 @@ pub(super) fn pci(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Re
     Ok(())
 }
 
-pub(super) fn usb(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    let is_interface = |(name, _): &(String, Tree)| name.contains(':');
+pub(super) fn usb(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    let is_interface = |(name, _): &(String, HostFs)| name.contains(':');
     for (_, device) in
-        children(tree, "sys/bus/usb/devices")?.into_iter().filter(|entry| !is_interface(entry))
+        children(host, "sys/bus/usb/devices")?.into_iter().filter(|entry| !is_interface(entry))
     {
         let mut classes = vec![id(&device, "bDeviceClass")?];
         if classes == ["00"] {
@@ -86,18 +86,18 @@ pub(super) fn usb(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Re
     Ok(())
 }
 
-pub(super) fn storage(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+pub(super) fn storage(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
     found.flag(
         "storage-nonrotationaldisk",
-        any(tree, "sys/block", "queue/rotational", |flag| flag == "0")?,
+        any(host, "sys/block", "queue/rotational", |flag| flag == "0")?,
     );
     Ok(())
 }
 
-pub(super) fn rdma(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+pub(super) fn rdma(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
     const MELLANOX: &str = "0x15b3";
-    found.flag("rdma.capable", any(tree, PCI, "vendor", |vendor| vendor == MELLANOX)?);
-    let loaded = |module: &str| tree.under("sys/module").path().join(module).try_exists();
+    found.flag("rdma.capable", any(host, PCI, "vendor", |vendor| vendor == MELLANOX)?);
+    let loaded = |module: &str| host.under("sys/module").path().join(module).try_exists();
     found.flag("rdma.available", loaded("ib_uverbs")? && loaded("rdma_ucm")?);
     Ok(())
 }

@@ -10,16 +10,16 @@ mod x86;
 use std::{io, sync::OnceLock};
 
 pub use self::x86::Cpuid;
-use super::tree::{Tree, optional};
+use super::host_fs::{HostFs, optional};
 use crate::{
     model::{declared::Labels, facts::HARDWARE_SOURCES, names::LabelValue},
-    plan::listing::FEATURE_DOMAIN,
+    plan::label_file::FEATURE_DOMAIN,
 };
 
 /// A machine, and what has been read of it that cannot change before the next boot.
 #[derive(Debug)]
 pub struct Hardware {
-    tree: Tree,
+    host: HostFs,
     /// `None` on other processors than x86.
     cpuid: Option<Cpuid>,
     kernel_options: OnceLock<Vec<&'static str>>,
@@ -47,11 +47,11 @@ impl Found {
 
 impl Hardware {
     pub fn host() -> Self {
-        Self::of(Tree::host(), Cpuid::native())
+        Self::of(HostFs::host(), Cpuid::native())
     }
 
-    pub fn of(tree: Tree, cpuid: Option<Cpuid>) -> Self {
-        Self { tree, cpuid, kernel_options: OnceLock::new() }
+    pub fn of(host: HostFs, cpuid: Option<Cpuid>) -> Self {
+        Self { host, cpuid, kernel_options: OnceLock::new() }
     }
 
     /// The labels of each source but the `disabled`. What a machine lacks is no error.
@@ -81,19 +81,19 @@ impl Hardware {
     }
 }
 
-fn text(tree: &Tree, path: &str) -> io::Result<Option<String>> {
-    Ok(optional(tree.read(path))?.map(|text| text.trim().to_owned()))
+fn text(host: &HostFs, path: &str) -> io::Result<Option<String>> {
+    Ok(optional(host.read(path))?.map(|text| text.trim().to_owned()))
 }
 
 /// The folders within `path`, each with its name.
-fn children(tree: &Tree, path: &str) -> io::Result<Vec<(String, Tree)>> {
-    let (names, parent) = (optional(tree.list(path))?.unwrap_or_default(), tree.under(path));
+fn children(host: &HostFs, path: &str) -> io::Result<Vec<(String, HostFs)>> {
+    let (names, parent) = (optional(host.list(path))?.unwrap_or_default(), host.under(path));
     Ok(names.into_iter().map(|name| (name.clone(), parent.under(&name))).collect())
 }
 
 /// Whether `file` holds what `wanted` accepts, in any folder within `path`.
-fn any(tree: &Tree, path: &str, file: &str, wanted: impl Fn(&str) -> bool) -> io::Result<bool> {
-    for (_, child) in children(tree, path)? {
+fn any(host: &HostFs, path: &str, file: &str, wanted: impl Fn(&str) -> bool) -> io::Result<bool> {
+    for (_, child) in children(host, path)? {
         match text(&child, file) {
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {}
             read => {

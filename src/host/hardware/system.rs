@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Cpuid, Found, Hardware, optional, text};
-use crate::{host::tree::Tree, model::names::LabelValue};
+use crate::{host::host_fs::HostFs, model::names::LabelValue};
 
 const RELEASE: &str = "proc/sys/kernel/osrelease";
 const KERNEL_OPTIONS: [&str; 4] = ["NO_HZ", "NO_HZ_IDLE", "NO_HZ_FULL", "PREEMPT"];
@@ -15,8 +15,8 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-pub(super) fn kernel(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    let full = LabelValue::cleaned(tree.read(RELEASE)?.trim());
+pub(super) fn kernel(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    let full = LabelValue::cleaned(host.read(RELEASE)?.trim());
     let numbers: Vec<&str> =
         full.as_str().split('-').next().unwrap_or_default().split('.').collect();
     if numbers.len() <= 3 && numbers.iter().all(|number| is_number(number)) {
@@ -27,14 +27,14 @@ pub(super) fn kernel(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io:
     found.set("kernel-version.full", &full);
     found.flag(
         "kernel-selinux.enabled",
-        text(tree, "sys/fs/selinux/enforce")?.as_deref() == Some("1"),
+        text(host, "sys/fs/selinux/enforce")?.as_deref() == Some("1"),
     );
     Ok(())
 }
 
 pub(super) fn kernel_config(machine: &Hardware, found: &mut Found) -> io::Result<()> {
     if machine.kernel_options.get().is_none()
-        && let Some(file) = open_config(&machine.tree)?
+        && let Some(file) = open_config(&machine.host)?
     {
         let mut options = Vec::new();
         for line in BufReader::new(file).lines() {
@@ -52,12 +52,12 @@ pub(super) fn kernel_config(machine: &Hardware, found: &mut Found) -> io::Result
     Ok(())
 }
 
-fn open_config(tree: &Tree) -> io::Result<Option<Box<dyn Read>>> {
-    let open = |path: &str| optional(File::open(tree.path().join(path)));
+fn open_config(host: &HostFs) -> io::Result<Option<Box<dyn Read>>> {
+    let open = |path: &str| optional(File::open(host.path().join(path)));
     if let Some(packed) = open("proc/config.gz")? {
         return Ok(Some(Box::new(flate2::read::GzDecoder::new(packed))));
     }
-    let release = tree.read(RELEASE)?;
+    let release = host.read(RELEASE)?;
     let paths = [
         "usr/lib/modules/@/config",
         "usr/lib/ostree-boot/config-@",
@@ -70,8 +70,8 @@ fn open_config(tree: &Tree) -> io::Result<Option<Box<dyn Read>>> {
     Ok(tried.min_by_key(Result::is_err).transpose()?.map(|file| Box::new(file) as _))
 }
 
-pub(super) fn os_release(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    let fields = optional(tree.os_release())?.unwrap_or_default();
+pub(super) fn os_release(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+    let fields = optional(host.os_release())?.unwrap_or_default();
     found.set_some("system-os_release.ID", fields.get("ID"));
     if let Some(version) = fields.get("VERSION_ID") {
         found.set("system-os_release.VERSION_ID", version);
@@ -84,9 +84,9 @@ pub(super) fn os_release(Hardware { tree, .. }: &Hardware, found: &mut Found) ->
     Ok(())
 }
 
-pub(super) fn dmi(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
+pub(super) fn dmi(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
     for (name, file) in [("vendor", "sys_vendor"), ("product", "product_name")] {
-        let value = text(tree, &format!("sys/class/dmi/id/{file}"))?;
+        let value = text(host, &format!("sys/class/dmi/id/{file}"))?;
         found.set_some(
             &format!("hostlet.dev/dmi.{name}"),
             value.filter(|value| value.contains(|c: char| c.is_ascii_alphanumeric())),
@@ -97,17 +97,17 @@ pub(super) fn dmi(Hardware { tree, .. }: &Hardware, found: &mut Found) -> io::Re
 
 /// The innermost kind, under systemd-detect-virt's name.
 pub(super) fn virtualization(
-    Hardware { tree, cpuid, .. }: &Hardware,
+    Hardware { host, cpuid, .. }: &Hardware,
     found: &mut Found,
 ) -> io::Result<()> {
     let markers = [(".dockerenv", "docker"), ("run/.containerenv", "podman")];
     let marked = markers
         .into_iter()
-        .find(|(file, _)| tree.path().join(file).exists())
+        .find(|(file, _)| host.path().join(file).exists())
         .map(|marker| marker.1);
-    let container = text(tree, "run/systemd/container")?;
+    let container = text(host, "run/systemd/container")?;
     let [vendor, product] =
-        ["sys_vendor", "product_name"].map(|file| text(tree, &format!("sys/class/dmi/id/{file}")));
+        ["sys_vendor", "product_name"].map(|file| text(host, &format!("sys/class/dmi/id/{file}")));
     let (vendor, product) = (vendor?.unwrap_or_default(), product?.unwrap_or_default());
     // Other processors have no hypervisor flag, so there the firmware has to tell.
     let by_firmware = || match (vendor.as_str(), product.as_str()) {

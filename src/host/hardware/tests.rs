@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::host::tree::fake;
+use crate::host::host_fs::fake;
 
 /// Every label, as `NAME` or `NAME=VALUE` without NFD's domain.
 fn labels(machine: &Hardware, disabled: &[&str]) -> Vec<String> {
@@ -40,7 +40,7 @@ fn cpuid(vendor: &[u8; 12], version: u32, features: u32, extended: u32) -> Cpuid
 
 #[test]
 fn a_gpu_server() {
-    let (tree, folder) = fake(&[
+    let (host, folder) = fake(&[
         ("proc/sys/kernel/osrelease", "5.14.0-427.el9.x86_64\n"),
         (
             "boot/config-5.14.0-427.el9.x86_64",
@@ -69,7 +69,7 @@ fn a_gpu_server() {
         ("sys/class/dmi/id/product_name", "PowerEdge XE9680\n"),
     ]);
     let machine =
-        Hardware::of(tree, Some(cpuid(b"GenuineIntel", 0x806f8, 1 << 25 | 1 << 28, 1 << 16)));
+        Hardware::of(host, Some(cpuid(b"GenuineIntel", 0x806f8, 1 << 25 | 1 << 28, 1 << 16)));
     assert_labels(
         &machine,
         "cpu-cpuid.AESNI cpu-cpuid.AVX cpu-cpuid.AVX512F cpu-cpuid.X86_64_V1 \
@@ -102,7 +102,7 @@ fn a_gpu_server() {
 #[test]
 fn a_cloud_vm() {
     let product = format!("(Ünïcode) {}", "x".repeat(100));
-    let (tree, _folder) = fake(&[
+    let (host, _folder) = fake(&[
         ("proc/sys/kernel/osrelease", "5.15.167.4-cloud\n"),
         ("proc/swaps", "Filename Type Size\n/swap file 1024\n"),
         ("usr/lib/os-release", "ID=centos\nVERSION_ID=\"7 (Core)\"\n"),
@@ -122,12 +122,12 @@ fn a_cloud_vm() {
          hostlet.dev/dmi.product=n_code__{} hostlet.dev/virtualization=kvm",
         "x".repeat(55)
     );
-    assert_labels(&Hardware::of(tree, Some(cpuid)), &expected);
+    assert_labels(&Hardware::of(host, Some(cpuid)), &expected);
 }
 
 #[test]
 fn an_arm_board() {
-    let (tree, _folder) = fake(&[
+    let (host, _folder) = fake(&[
         ("proc/sys/kernel/osrelease", "5.4.51-v8+\n"),
         ("proc/cpuinfo", "processor\t: 0\nFeatures\t: fp asimd crc32\n"),
         ("sys/devices/system/cpu/cpu0/regs/identification/midr_el1", "0x00000000410fd083\n"),
@@ -138,7 +138,7 @@ fn an_arm_board() {
         ("sys/bus/usb/devices/usb1/bDeviceClass", "09\n"),
     ]);
     assert_labels(
-        &Hardware::of(tree, None),
+        &Hardware::of(host, None),
         "cpu-cpuid.FP cpu-cpuid.ASIMD cpu-cpuid.CRC32 cpu-hardware_multithreading=false \
          cpu-model.vendor_id=ARM
          cpu-model.family=15 cpu-model.id=53379 kernel-version.full=5.4.51-v8 \

@@ -6,20 +6,20 @@ use jiff::{Timestamp, tz::TimeZone};
 use nix::libc;
 
 use crate::{
-    host::{peephole::Sight, tree::Tree},
-    service::exposition::Exposition,
+    host::{host_fs::HostFs, peephole::Request},
+    runtime::exposition::Exposition,
 };
 
-pub fn time(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn time(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     let now = Timestamp::now();
     out.single("node_time_seconds", "The host's time.", now.as_duration().as_secs_f64());
-    let zone = std::fs::read(tree.path().join("etc/localtime")).ok();
+    let zone = std::fs::read(host.path().join("etc/localtime")).ok();
     let zone = zone.and_then(|data| TimeZone::tzif("local", &data).ok()).unwrap_or(TimeZone::UTC);
     let local = zone.to_offset_info(now);
     out.family("node_time_zone_offset_seconds", "The local time's offset from UTC.")
         .with(&[("time_zone", local.abbreviation())], local.offset().seconds());
 
-    let sources = tree.under("sys/devices/system/clocksource/clocksource0");
+    let sources = host.under("sys/devices/system/clocksource/clocksource0");
     for which in ["available", "current"] {
         let (names, name) = (
             sources.read(&format!("{which}_clocksource"))?,
@@ -44,8 +44,8 @@ fn adjtimex() -> io::Result<(libc::c_int, libc::timex)> {
     if state < 0 { Err(io::Error::last_os_error()) } else { Ok((state, clock)) }
 }
 
-pub fn timex(_: &Tree, out: &mut Exposition) -> io::Result<()> {
-    io::read_to_string(Sight::Clock.open()?).map(|text| out.append(&text))
+pub fn timex(_: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    io::read_to_string(Request::Clock.open()?).map(|text| out.append(&text))
 }
 
 pub fn discipline() -> io::Result<String> {

@@ -6,15 +6,15 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::number;
 use crate::{
-    host::tree::{Tree, rows, table_value},
-    service::exposition::Exposition,
+    host::host_fs::{HostFs, rows, table_value},
+    runtime::exposition::Exposition,
 };
 
 pub fn ticks_per_second() -> f64 {
     sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as f64
 }
 
-pub fn times(tree: &Tree, stat: &str, out: &mut Exposition) -> io::Result<()> {
+pub fn times(host: &HostFs, stat: &str, out: &mut Exposition) -> io::Result<()> {
     const MODES: [&str; 8] =
         ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
     let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
@@ -36,11 +36,11 @@ pub fn times(tree: &Tree, stat: &str, out: &mut Exposition) -> io::Result<()> {
             }
         }
     }
-    throttles(&tree.under("sys/devices/system/cpu"), cpus.map(|(cpu, _)| cpu), out);
+    throttles(&host.under("sys/devices/system/cpu"), cpus.map(|(cpu, _)| cpu), out);
     Ok(())
 }
 
-fn throttles<'a>(folder: &Tree, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
+fn throttles<'a>(folder: &HostFs, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
     let (mut cores, mut packages) = (BTreeMap::new(), BTreeMap::new());
     for cpu in cpus.map(|cpu| folder.under(&format!("cpu{cpu}"))) {
         // Either every CPU counts these, or none does.
@@ -83,8 +83,8 @@ pub fn scheduler(stat: &str, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn load(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    let table = tree.read("proc/loadavg")?;
+pub fn load(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    let table = host.read("proc/loadavg")?;
     let averages = rows(&table).flatten().filter_map(number);
     for (name, average) in ["node_load1", "node_load5", "node_load15"].into_iter().zip(averages) {
         out.single(name, "The load average over that many minutes.", average);

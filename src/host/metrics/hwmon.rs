@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, io};
 
 use super::number;
 use crate::{
-    host::tree::Tree,
-    service::exposition::{Exposition, Labels},
+    host::host_fs::HostFs,
+    runtime::exposition::{Exposition, Labels},
 };
 
 const KINDS: [&str; 10] =
     ["in", "cpu", "fan", "pwm", "temp", "curr", "power", "energy", "humidity", "intrusion"];
 
-pub fn collect(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    let class = tree.under("sys/class/hwmon");
+pub fn collect(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    let class = host.under("sys/class/hwmon");
     let mut families: BTreeMap<String, BTreeMap<Labels, f64>> = BTreeMap::new();
     let mut add = |name: &str, labels: &[(&str, &str)], value| {
         families.entry(format!("node_hwmon_{name}")).or_default().insert(Labels::of(labels), value);
@@ -66,7 +66,7 @@ pub fn collect(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
 }
 
 /// The chip's place on its bus, which outlasts a reboot as the number in `hwmonN` does not.
-fn device(folder: &Tree) -> Option<String> {
+fn device(folder: &HostFs) -> Option<String> {
     let path = folder.path().join("device").canonicalize().ok()?;
     let mut parts = path.iter().rev().map(|part| slug(&part.to_string_lossy()));
     let (device, bus) = (parts.next()?, parts.next()?);

@@ -5,14 +5,14 @@ use std::io;
 use super::{name_part, number};
 use crate::{
     host::{
-        tree::{Tree, rows},
+        host_fs::{HostFs, rows},
         usage::Stalls,
     },
-    service::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels},
 };
 
-pub fn memory(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    for row in rows(&tree.read("proc/meminfo")?) {
+pub fn memory(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    for row in rows(&host.read("proc/meminfo")?) {
         let (key, value, (suffix, scale)) = match row[..] {
             [key, value] => (key, value, ("", 1)),
             [key, value, "kB"] => (key, value, ("_bytes", 1024)),
@@ -27,12 +27,12 @@ pub fn memory(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn paging(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn paging(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     let wanted = |key: &&str| {
         ["oom_kill", "pgpg", "pswp"].iter().any(|start| key.starts_with(start))
             || key.starts_with("pg") && key.contains("fault")
     };
-    for (key, value) in tree.read("proc/vmstat")?.lines().filter_map(|line| line.split_once(' ')) {
+    for (key, value) in host.read("proc/vmstat")?.lines().filter_map(|line| line.split_once(' ')) {
         if let Some((key, value)) =
             Some(key).filter(wanted).and_then(|key| name_part(key).zip(number(value)))
         {
@@ -43,9 +43,9 @@ pub fn paging(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn pressure(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn pressure(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     for resource in ["cpu", "io", "memory"] {
-        let stalls = Stalls::read(tree, resource).ok_or(io::ErrorKind::NotFound)?;
+        let stalls = Stalls::read(host, resource).ok_or(io::ErrorKind::NotFound)?;
         let name = format!("node_pressure_{resource}_waiting_seconds_total");
         out.single(&name, "Time in which some task waited for it.", stalls.some.total as f64 / 1e6);
         if resource != "cpu" {
@@ -60,8 +60,8 @@ pub fn pressure(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn descriptors(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    let table = tree.read("proc/sys/fs/file-nr")?;
+pub fn descriptors(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    let table = host.read("proc/sys/fs/file-nr")?;
     let numbers: Vec<f64> = rows(&table).flatten().filter_map(number).collect();
     let [allocated, _, maximum] = numbers[..] else {
         return Err(io::ErrorKind::InvalidData.into());
@@ -71,7 +71,7 @@ pub fn descriptors(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn uname(_: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn uname(_: &HostFs, out: &mut Exposition) -> io::Result<()> {
     let system = nix::sys::utsname::uname()?;
     let fields = [
         ("domainname", system.domainname()),
@@ -86,10 +86,10 @@ pub fn uname(_: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn os(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn os(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     const FIELDS: &str = "build_id id id_like image_id image_version name pretty_name variant \
                           variant_id version version_codename version_id";
-    let release = tree.os_release()?;
+    let release = host.os_release()?;
     let field =
         |name: &'static str| (name, release.get(&name.to_uppercase()).map_or("", String::as_str));
     let labels: Vec<_> = FIELDS.split(' ').map(field).collect();

@@ -12,29 +12,29 @@ use std::{io, time::Instant};
 pub use cpu::ticks_per_second;
 pub use network::interfaces;
 
-use super::{mounts::Gauge, tree::Tree};
-use crate::service::exposition::Exposition;
+use super::{host_fs::HostFs, mounts::MountSizer};
+use crate::runtime::exposition::Exposition;
 
 /// Reads one host, and remembers which of its mounts hang.
 pub struct Collector {
-    tree: Tree,
-    gauge: Gauge,
+    host: HostFs,
+    sizer: MountSizer,
 }
 
-type Collect<'a> = &'a mut dyn FnMut(&Tree, &mut Exposition) -> io::Result<()>;
+type Collect<'a> = &'a mut dyn FnMut(&HostFs, &mut Exposition) -> io::Result<()>;
 
 impl Collector {
-    pub fn new(tree: Tree) -> Self {
-        Self { tree, gauge: Gauge::default() }
+    pub fn new(host: HostFs) -> Self {
+        Self { host, sizer: MountSizer::default() }
     }
 
     pub fn collect(&mut self) -> String {
-        let stat = self.tree.read("proc/stat").map_err(|error| error.kind());
+        let stat = self.host.read("proc/stat").map_err(|error| error.kind());
         // Those that may be slow come first, so that the others' samples are the fresher.
         let collectors: [(&str, Collect); 16] = [
-            ("filesystem", &mut |_, out| storage::filesystems(&mut self.gauge, out)),
+            ("filesystem", &mut |_, out| storage::filesystems(&mut self.sizer, out)),
             ("hwmon", &mut hwmon::collect),
-            ("cpu", &mut |tree, out| cpu::times(tree, stat.as_deref().map_err(|e| *e)?, out)),
+            ("cpu", &mut |host, out| cpu::times(host, stat.as_deref().map_err(|e| *e)?, out)),
             ("stat", &mut |_, out| cpu::scheduler(stat.as_deref().map_err(|e| *e)?, out)),
             ("loadavg", &mut cpu::load),
             ("pressure", &mut kernel::pressure),
@@ -52,7 +52,7 @@ impl Collector {
         let mut out = Exposition::default();
         let results = collectors.map(|(name, collect)| {
             let started = Instant::now();
-            (name, collect(&self.tree, &mut out).is_ok(), started.elapsed())
+            (name, collect(&self.host, &mut out).is_ok(), started.elapsed())
         });
         let mut family = out
             .family("node_scrape_collector_success", "Whether a collector could read its source.");

@@ -4,8 +4,8 @@ use std::io;
 
 use super::{name_part, number};
 use crate::{
-    host::tree::{Tree, rows},
-    service::exposition::{Exposition, Labels},
+    host::host_fs::{HostFs, rows},
+    runtime::exposition::{Exposition, Labels},
 };
 
 const COLUMNS: [&str; 16] = [
@@ -28,18 +28,18 @@ const COLUMNS: [&str; 16] = [
 ];
 
 /// Each interface, with the columns of /proc/net/dev.
-pub fn interfaces(tree: &Tree) -> io::Result<Vec<(String, [u64; 16])>> {
+pub fn interfaces(host: &HostFs) -> io::Result<Vec<(String, [u64; 16])>> {
     let interface = |line: &str| {
         let (name, columns) = line.rsplit_once(':')?;
         let numbers: Vec<u64> =
             columns.split_ascii_whitespace().filter_map(|word| word.parse().ok()).collect();
         Some((name.trim().to_owned(), numbers.try_into().ok()?))
     };
-    Ok(tree.read("proc/net/dev")?.lines().filter_map(interface).collect())
+    Ok(host.read("proc/net/dev")?.lines().filter_map(interface).collect())
 }
 
-pub fn traffic(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    let labelled = interfaces(tree)?
+pub fn traffic(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    let labelled = interfaces(host)?
         .into_iter()
         .map(|(name, columns)| (Labels::of(&[("device", &name)]), columns));
     let devices: Vec<_> = labelled.collect();
@@ -53,11 +53,11 @@ pub fn traffic(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
     Ok(())
 }
 
-pub fn sockets(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
+pub fn sockets(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     const HELP: &str = "A field of /proc/net/sockstat.";
     let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as f64;
     let table =
-        tree.read("proc/net/sockstat")? + &tree.read("proc/net/sockstat6").unwrap_or_default();
+        host.read("proc/net/sockstat")? + &host.read("proc/net/sockstat6").unwrap_or_default();
     for row in rows(&table) {
         let Some((protocol, fields)) = row.split_first() else { continue };
         for &[key, value] in fields.as_chunks().0 {

@@ -7,10 +7,10 @@ use nix::sys::statvfs::Statvfs;
 use super::number;
 use crate::{
     host::{
-        mounts::{self, Gauge, Mount},
-        tree::{Tree, rows},
+        host_fs::{HostFs, rows},
+        mounts::{self, Mount, MountSizer},
     },
-    service::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels},
 };
 
 /// Whether a mount holds data, as opposed to the kernel's interfaces or a container's layers.
@@ -32,12 +32,12 @@ fn holds_data(mount: &Mount) -> bool {
         || BELOW.iter().any(|folder| point.starts_with(folder)))
 }
 
-pub fn filesystems(gauge: &mut Gauge, out: &mut Exposition) -> io::Result<()> {
+pub fn filesystems(sizer: &mut MountSizer, out: &mut Exposition) -> io::Result<()> {
     let (all, mut seen) = (mounts::list()?, HashSet::new());
     // Of the mounts stacked on one point, only the last can be measured.
     let mounts: Vec<&Mount> =
         all.iter().rev().filter(|mount| seen.insert(&mount.point) && holds_data(mount)).collect();
-    let sizes = gauge.measure(&mounts.iter().map(|mount| mount.point.as_str()).collect::<Vec<_>>());
+    let sizes = sizer.measure(&mounts.iter().map(|mount| mount.point.as_str()).collect::<Vec<_>>());
     let label = |m: &&Mount| {
         Labels::of(&[("device", &m.device), ("fstype", &m.kind), ("mountpoint", &m.point)])
     };
@@ -111,13 +111,13 @@ fn is_disk(name: &str) -> bool {
             || stem.starts_with("nvme") && stem.ends_with('p'))
 }
 
-pub fn disks(tree: &Tree, out: &mut Exposition) -> io::Result<()> {
-    let table = tree.read("proc/diskstats")?;
+pub fn disks(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
+    let table = host.read("proc/diskstats")?;
     let disks: Vec<Vec<&str>> =
         rows(&table).filter(|row| row.len() > 3 && is_disk(row[2])).collect();
     let mut family = out.family("node_disk_info", "What udev knows of a disk.");
     for row in &disks {
-        let udev = tree.read(&format!("run/udev/data/b{}:{}", row[0], row[1])).unwrap_or_default();
+        let udev = host.read(&format!("run/udev/data/b{}:{}", row[0], row[1])).unwrap_or_default();
         let property = |key: &str| {
             udev.lines()
                 .find_map(|line| line.strip_prefix("E:")?.strip_prefix(key)?.strip_prefix('='))

@@ -41,7 +41,7 @@ impl Process {
     }
 
     fn judge(&mut self, node: &Node, renewing: bool) -> Result<(), Problem> {
-        let me = Claimant {
+        let me = ProcessIdentity {
             holder: &self.holder,
             system: &self.system,
             addresses: &self.address,
@@ -115,7 +115,7 @@ fn only_forty_seconds_of_unbroken_silence_free_a_name() {
                 Some(_) => {
                     new.claim.observed(&node, Some(&lease), start + Duration::from_secs(second));
                 }
-                None => new.claim.lost_sight(),
+                None => new.claim.read_failed(),
             }
         }
         new.takes(&node)

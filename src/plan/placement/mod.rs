@@ -4,7 +4,7 @@
 //! member or not, but never makes an entry the set's to remove.
 
 pub mod rule;
-pub mod sketch;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -14,27 +14,27 @@ use jiff::Timestamp;
 
 use self::{
     rule::Rule,
-    sketch::{Edit, Sketch},
+    summary::{Edit, NodeSummary},
 };
 use super::{conditions::READY, entry::set_condition};
 use crate::model::{
     node::Condition,
-    nodeset::{Applied, Mark, NodeSet, SetStatus, Word},
-    text::{one_line, some_of},
+    nodeset::{Applied, EntryDigest, InternedStr, NodeSet, SetStatus},
+    text::{abbreviate_list, one_line},
 };
 
-pub type Nodes = HashMap<Word, Sketch>;
+pub type Nodes = HashMap<InternedStr, NodeSummary>;
 
 /// One set, and what it needs to know of the rest.
-pub struct Situation<'a> {
+pub struct PlacementInput<'a> {
     pub set: &'a NodeSet,
     /// The error is a reason and a message for why the spec is not acted on.
     pub rule: Result<&'a Rule, (&'static str, String)>,
     pub nodes: &'a Nodes,
     /// Whether another set records this entry on this Node.
-    pub is_shared: &'a dyn Fn(&Word, &Mark) -> bool,
+    pub is_shared: &'a dyn Fn(&InternedStr, &EntryDigest) -> bool,
     /// Why the last edits failed.
-    pub trouble: Option<&'a str>,
+    pub last_error: Option<&'a str>,
 }
 
 /// The status is written first, then the edits. Planning again after them finds less to do.
@@ -44,7 +44,7 @@ pub struct Plan {
     pub edits: Vec<Edit>,
 }
 
-impl Situation<'_> {
+impl PlacementInput<'_> {
     pub fn plan(&self, now: Timestamp) -> Plan {
         let old = &self.set.status;
         let (mut conflicts, mut edits) = (Vec::new(), Vec::new());
@@ -54,7 +54,7 @@ impl Situation<'_> {
             _ if self.set.metadata.deletion_timestamp.is_some() => {
                 status.members.clear();
                 (status.applied, edits) = self.entries(&status.members, None, &mut conflicts);
-                Err(("Deleting", self.trouble.unwrap_or("its entries are being removed").into()))
+                Err(("Deleting", self.last_error.unwrap_or("its entries are being removed").into()))
             }
             Err(fault) => Err(fault.clone()),
             Ok(rule) => {
@@ -62,12 +62,15 @@ impl Situation<'_> {
                 status.members = self.members(rule, outage.is_some(), &mut conflicts);
                 (status.applied, edits) = self.entries(&status.members, Some(rule), &mut conflicts);
                 let (have, want) = (status.members.len(), rule.spec.replicas.unwrap_or(0));
-                match (outage, self.trouble.filter(|_| !edits.is_empty())) {
+                match (outage, self.last_error.filter(|_| !edits.is_empty())) {
                     (Some(outage), _) => Err(("HoldingStill", outage)),
-                    (_, Some(trouble)) => Err(("WriteFailed", trouble.into())),
+                    (_, Some(last_error)) => Err(("WriteFailed", last_error.into())),
                     _ if !conflicts.is_empty() => Err((
                         "Conflict",
-                        format!("another writer has another value for {}", some_of(&conflicts)),
+                        format!(
+                            "another writer has another value for {}",
+                            abbreviate_list(&conflicts)
+                        ),
                     )),
                     _ if have < want => {
                         Err(("TooFewNodes", format!("only {have} of {want} Nodes qualify")))
@@ -92,7 +95,7 @@ impl Situation<'_> {
     }
 
     /// Whether the Node has another value for this key, and it is not this set's alone to change.
-    fn is_blocked(&self, node: &Sketch, wanted: &Mark) -> bool {
+    fn is_blocked(&self, node: &NodeSummary, wanted: &EntryDigest) -> bool {
         let is_ours_alone = |there| {
             self.set.status.records(&node.name, there) && !(self.is_shared)(&node.name, there)
         };
@@ -106,21 +109,21 @@ impl Situation<'_> {
         rule: &Rule,
         hold_still: bool,
         conflicts: &mut Vec<String>,
-    ) -> BTreeSet<Word> {
+    ) -> BTreeSet<InternedStr> {
         let Some(replicas) = rule.spec.replicas else { return rule.qualified.clone() };
         let old = &self.set.status.members;
-        let stays = |name: &&Word| {
+        let stays = |name: &&InternedStr| {
             rule.qualified.contains(*name)
                 || hold_still && self.nodes.get(*name).is_some_and(|node| rule.selects(node))
         };
         let staying = old.iter().filter(stays);
         let in_turn = staying.chain(rule.qualified.iter().filter(|name| !old.contains(*name)));
-        let fits = |node: &&Sketch| {
-            let blocked = rule.template.keys().find(|mark| self.is_blocked(node, mark));
-            conflicts.extend(blocked.map(|mark| format!("{} on {}", mark.key, node.name)));
+        let fits = |node: &&NodeSummary| {
+            let blocked = rule.template.keys().find(|digest| self.is_blocked(node, digest));
+            conflicts.extend(blocked.map(|digest| format!("{} on {}", digest.key, node.name)));
             blocked.is_none()
         };
-        let members: BTreeSet<Word> = in_turn
+        let members: BTreeSet<InternedStr> = in_turn
             .filter_map(|name| self.nodes.get(name))
             .filter(fits)
             .take(replicas)
@@ -135,36 +138,36 @@ impl Situation<'_> {
     /// The next record, and the edits that it covers.
     fn entries(
         &self,
-        members: &BTreeSet<Word>,
+        members: &BTreeSet<InternedStr>,
         rule: Option<&Rule>,
         conflicts: &mut Vec<String>,
     ) -> (Vec<Applied>, Vec<Edit>) {
         let recorded = &self.set.status.applied;
-        let names: BTreeSet<&Word> =
+        let names: BTreeSet<&InternedStr> =
             recorded.iter().flat_map(|applied| &applied.nodes).chain(members).collect();
         let (mut record, mut edits) =
-            (BTreeMap::<BTreeSet<Mark>, BTreeSet<Word>>::new(), Vec::new());
+            (BTreeMap::<BTreeSet<EntryDigest>, BTreeSet<InternedStr>>::new(), Vec::new());
         for node in names.into_iter().filter_map(|name| self.nodes.get(name)) {
             let (name, mut kept) = (&node.name, BTreeSet::new());
             let template = rule.filter(|_| members.contains(name)).map(|rule| &rule.template);
             let mut edit = Edit { node: name.clone(), ..Edit::default() };
-            for mark in self.set.status.recorded_on(name).filter(|mark| node.has(mark)) {
-                if template.is_some_and(|template| template.contains_key(mark)) {
-                    kept.insert(mark.clone());
-                } else if !(self.is_shared)(name, mark) {
-                    kept.insert(mark.clone());
-                    edit.remove.push(mark.clone());
+            for digest in self.set.status.recorded_on(name).filter(|digest| node.has(digest)) {
+                if template.is_some_and(|template| template.contains_key(digest)) {
+                    kept.insert(digest.clone());
+                } else if !(self.is_shared)(name, digest) {
+                    kept.insert(digest.clone());
+                    edit.remove.push(digest.clone());
                 }
             }
-            for (mark, entry) in template.into_iter().flatten() {
-                if self.is_blocked(node, mark) {
-                    conflicts.push(format!("{} on {name}", mark.key));
-                } else if !node.has(mark) {
-                    kept.insert(mark.clone());
+            for (digest, entry) in template.into_iter().flatten() {
+                if self.is_blocked(node, digest) {
+                    conflicts.push(format!("{} on {name}", digest.key));
+                } else if !node.has(digest) {
+                    kept.insert(digest.clone());
                     edit.add.push(entry.clone());
-                } else if !kept.contains(mark) && (self.is_shared)(name, mark) {
+                } else if !kept.contains(digest) && (self.is_shared)(name, digest) {
                     // Two sets that agree both hold it, and the last to let go removes it.
-                    kept.insert(mark.clone());
+                    kept.insert(digest.clone());
                 }
             }
             if !kept.is_empty() {

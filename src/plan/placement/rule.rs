@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::sketch::{Sketch, mark};
+use super::summary::{NodeSummary, digest};
 use crate::{
-    model::nodeset::{Mark, Spec, Word},
+    model::nodeset::{EntryDigest, InternedStr, Spec},
     plan::entry::Entry,
 };
 
@@ -16,28 +16,28 @@ const AT_ONCE: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Debug)]
 pub struct Rule {
     pub spec: Spec,
-    pub template: BTreeMap<Mark, Entry>,
-    conditions: Vec<Mark>,
+    pub template: BTreeMap<EntryDigest, Entry>,
+    conditions: Vec<EntryDigest>,
     /// How many Nodes the selector matches, and when those of them that are not Ready lost that.
     candidates: usize,
-    lost: BTreeMap<Word, Timestamp>,
+    lost: BTreeMap<InternedStr, Timestamp>,
     /// The candidates that meet the conditions too.
-    pub qualified: BTreeSet<Word>,
+    pub qualified: BTreeSet<InternedStr>,
 }
 
 impl Rule {
-    pub fn new<'a>(spec: Spec, nodes: impl Iterator<Item = &'a Sketch>) -> Self {
+    pub fn new<'a>(spec: Spec, nodes: impl Iterator<Item = &'a NodeSummary>) -> Self {
         let labels = spec.template.labels.iter().map(|(key, value)| Entry::label(key, value));
         let annotations =
             spec.template.annotations.iter().map(|(key, value)| Entry::annotation(key, value));
         let entries =
             labels.chain(annotations).chain(spec.template.taints.iter().cloned().map(Entry::Taint));
         let mut rule = Self {
-            template: entries.map(|entry| (mark(&entry), entry)).collect(),
+            template: entries.map(|entry| (digest(&entry), entry)).collect(),
             conditions: spec
                 .conditions
                 .iter()
-                .map(|condition| mark(&Entry::Condition(condition.clone())))
+                .map(|condition| digest(&Entry::Condition(condition.clone())))
                 .collect(),
             candidates: 0,
             lost: BTreeMap::new(),
@@ -50,16 +50,16 @@ impl Rule {
         rule
     }
 
-    pub fn selects(&self, node: &Sketch) -> bool {
+    pub fn selects(&self, node: &NodeSummary) -> bool {
         self.spec.selector.matches(|key| node.label(key))
     }
 
-    fn qualifies(&self, candidate: &Sketch) -> bool {
+    fn qualifies(&self, candidate: &NodeSummary) -> bool {
         self.conditions.iter().all(|condition| candidate.has(condition))
     }
 
     /// Takes in a change to one Node. Returns whether the set may have to act on it.
-    pub fn notice(&mut self, old: Option<&Sketch>, new: Option<&Sketch>) -> bool {
+    pub fn notice(&mut self, old: Option<&NodeSummary>, new: Option<&NodeSummary>) -> bool {
         let [old, new] = [old, new].map(|node| node.filter(|node| self.selects(node)));
         if let Some(old) = old {
             self.candidates -= 1;
@@ -74,7 +74,7 @@ impl Rule {
         let Some((old, new)) = old.zip(new) else { return old.or(new).is_some() };
         self.qualifies(old) != self.qualifies(new)
             || self.spec.replicas.is_some() && old.lost_at != new.lost_at
-            || self.template.keys().any(|mark| old.get(&mark.key) != new.get(&mark.key))
+            || self.template.keys().any(|digest| old.get(&digest.key) != new.get(&digest.key))
     }
 
     /// Why a counted set must hold still: so many Nodes are gone that the fault is likelier the

@@ -47,22 +47,22 @@ impl World {
         let nodes: Nodes = self
             .nodes
             .values()
-            .map(|node| Sketch::deserialize(node).unwrap())
+            .map(|node| NodeSummary::deserialize(node).unwrap())
             .map(|node| (node.name.clone(), node))
             .collect();
         let rule = Rule::new(Spec::read(&self.sets[index].spec).unwrap(), nodes.values());
-        let is_shared = |node: &Word, mark: &Mark| {
+        let is_shared = |node: &InternedStr, digest: &EntryDigest| {
             self.sets
                 .iter()
                 .enumerate()
-                .any(|(other, set)| other != index && set.status.records(node, mark))
+                .any(|(other, set)| other != index && set.status.records(node, digest))
         };
-        let plan = Situation {
+        let plan = PlacementInput {
             set: &self.sets[index],
             rule: Ok(&rule),
             nodes: &nodes,
             is_shared: &is_shared,
-            trouble: None,
+            last_error: None,
         }
         .plan(Timestamp::UNIX_EPOCH);
         for edit in plan.edits.iter().take(edits) {

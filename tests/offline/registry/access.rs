@@ -1,13 +1,13 @@
 //! Who may do what, and whom the proxy believes.
 
-use hostlet::cluster::Failure;
+use hostlet::cluster::ApiError;
 use hyper::{Method, Request};
 
 use crate::{cluster, support::*};
 
 #[track_caller]
-fn assert_forbidden(result: Result<Value, Failure>) {
-    assert!(matches!(result, Err(Failure::Refused { code: 403, .. })), "{result:?}");
+fn assert_forbidden(result: Result<Value, ApiError>) {
+    assert!(matches!(result, Err(ApiError::Refused { code: 403, .. })), "{result:?}");
 }
 
 #[test]

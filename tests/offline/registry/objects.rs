@@ -119,12 +119,12 @@ fn a_silent_host_turns_unknown_but_not_because_the_registry_was_away() {
     wait_until("a long pause", || silenced.elapsed() > seconds(20));
     cluster().host().signal(Signal::SIGCONT);
     wait_until("the Lease's duration", || silenced.elapsed() > seconds(50));
-    assert_eq!(admin.node("away").unwrap().holds("Ready"), Some(true));
+    assert_eq!(admin.node("away").unwrap().is_true("Ready"), Some(true));
     relay.set_up(true);
 
     admin.wait_for_condition("dead", "Ready", None);
     assert_eq!(
-        ["live", "away"].map(|name| admin.node(name).unwrap().holds("Ready")),
+        ["live", "away"].map(|name| admin.node(name).unwrap().is_true("Ready")),
         [Some(true); 2]
     );
 }

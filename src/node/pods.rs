@@ -1,0 +1,77 @@
+//! Deals with pods that were bound to a Node that runs none.
+
+use std::collections::HashSet;
+
+use hyper::Method;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{Context, wake};
+use crate::{
+    cluster::{
+        ApiError, paths,
+        retry::Retry,
+        watch::{WatchEvent, Watcher},
+    },
+    model::{
+        event::Event,
+        meta::{Metadata, Partial},
+    },
+};
+
+pub const TOPIC: &str = "watch this Node's pods";
+
+/// A pod is never marked Failed: its controller would only make another, as fast as it can.
+pub async fn tend(context: Context) {
+    let selector = format!("spec.nodeName={}", context.name);
+    let mut watcher = Watcher::new(context.client.clone(), paths::PODS, selector);
+    let mut warned = HashSet::new();
+    loop {
+        let pods = match wake::news(&context, &mut watcher, TOPIC).await {
+            WatchEvent::Listed(pods) => {
+                warned = &warned & &pods.iter().map(|pod| pod.metadata.uid.clone()).collect();
+                pods
+            }
+            WatchEvent::Changed(pod) => vec![pod],
+            WatchEvent::Deleted(pod) => {
+                warned.remove(&pod.metadata.uid);
+                continue;
+            }
+        };
+        for Partial { metadata: pod } in pods {
+            if pod.deletion_timestamp.is_some() {
+                finish(&context, &pod).await;
+            } else if warned.insert(pod.uid.clone()) {
+                warn_about(&context, &pod);
+            }
+        }
+    }
+}
+
+fn warn_about(context: &Context, pod: &Metadata) {
+    let message = format!(
+        "Pod {}/{} is bound to {}, a hostlet Node that runs no pods, and will stay Pending. \
+         Remove its nodeName.",
+        pod.namespace, pod.name, context.name
+    );
+    warn!(reason = "NodeRunsNoPods", "{message}");
+    context.events.record(pod.reference("Pod"), Event::warning("NodeRunsNoPods", &message));
+}
+
+/// Does a kubelet's part in a deletion, without which `kubectl drain` would wait for ever.
+async fn finish(context: &Context, pod: &Metadata) {
+    let path = format!("{}/{}", paths::namespaced(&pod.namespace, "pods"), pod.name);
+    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
+    let (name, mut retry) = (format!("{}/{}", pod.namespace, pod.name), Retry::default());
+    loop {
+        match context.client.write(Method::DELETE, &path, &options).await {
+            Ok(IgnoredAny) => return info!("Finished deleting pod {name}, which never ran."),
+            Err(ApiError::NotFound | ApiError::Conflict) => return,
+            Err(failure @ ApiError::Refused { .. }) => {
+                return context.report(TOPIC, &format!("finish deleting pod {name}"), &failure);
+            }
+            Err(failure) => retry.wait(&context.client, &failure).await,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A Node in the little memory that placement needs of it, and the patches made from that.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    model::{
+        meta::{Metadata, Object},
+        node::Node,
+        nodeset::{EntryDigest, InternedStr},
+        taint::Taint,
+    },
+    plan::{
+        conditions::READY,
+        entry::{Entry, Key},
+    },
+};
+
+/// A longer annotation is known by its digest.
+const MAX_VALUE: usize = 64;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "Node")]
+pub struct NodeSummary {
+    pub name: InternedStr,
+    /// Without its labels and annotations.
+    metadata: Metadata,
+    /// In order.
+    digests: Box<[EntryDigest]>,
+    taints: Vec<Taint>,
+    /// When it stopped being Ready, if it has.
+    pub lost_at: Option<Timestamp>,
+}
+
+/// What one set would change on one Node.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Edit {
+    pub node: InternedStr,
+    pub remove: Vec<EntryDigest>,
+    pub add: Vec<Entry>,
+}
+
+/// `entry` must be a label, an annotation, a taint or a condition.
+pub fn digest(entry: &Entry) -> EntryDigest {
+    let value = match entry {
+        Entry::Label(_, value) | Entry::Annotation(_, value) => value.as_str(),
+        Entry::Taint(taint) => &taint.value,
+        Entry::Condition(condition) => &condition.status,
+        _ => "",
+    };
+    let hashed = || {
+        format!(
+            "sha256:{}",
+            hex::encode(ring::digest::digest(&ring::digest::SHA256, value.as_bytes()))
+        )
+    };
+    EntryDigest {
+        key: entry.key().to_string().into(),
+        value: if value.len() > MAX_VALUE { hashed().into() } else { InternedStr::from_ref(value) },
+    }
+}
+
+impl From<Node> for NodeSummary {
+    fn from(node: Node) -> Self {
+        let lost = node.condition(READY).filter(|ready| ready.is_true() != Some(true));
+        let lost_at = lost.map(|ready| ready.last_transition_time.unwrap_or_default());
+        let Node { mut metadata, spec, status } = node;
+        let labels = std::mem::take(&mut metadata.labels)
+            .into_iter()
+            .map(|(key, value)| Entry::Label(key, value));
+        let annotations = std::mem::take(&mut metadata.annotations)
+            .into_iter()
+            .map(|(key, value)| Entry::Annotation(key, value));
+        let others = spec
+            .taints
+            .iter()
+            .cloned()
+            .map(Entry::Taint)
+            .chain(status.conditions.into_iter().map(Entry::Condition));
+        let mut digests: Box<[EntryDigest]> =
+            labels.chain(annotations).chain(others).map(|entry| digest(&entry)).collect();
+        digests.sort();
+        Self {
+            name: InternedStr::from_ref(&metadata.name),
+            metadata,
+            digests,
+            taints: spec.taints,
+            lost_at,
+        }
+    }
+}
+
+impl Object for NodeSummary {
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl NodeSummary {
+    /// `key` is that of a [`EntryDigest`].
+    pub fn get(&self, key: &str) -> Option<&EntryDigest> {
+        self.digests
+            .binary_search_by(|digest| digest.key.as_str().cmp(key))
+            .ok()
+            .map(|index| &self.digests[index])
+    }
+
+    pub fn has(&self, digest: &EntryDigest) -> bool {
+        self.get(&digest.key) == Some(digest)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.get(&Key::Label(key.into()).to_string()).map(|digest| digest.value.as_str())
+    }
+
+    /// Whether no set could tell the two apart.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        (&self.digests, self.lost_at, &self.metadata.uid)
+            == (&other.digests, other.lost_at, &other.metadata.uid)
+    }
+
+    /// A merge patch for as much of `edit` as still applies. It never displaces another's value.
+    pub fn patch(&self, edit: &Edit) -> Option<Value> {
+        let removed: Vec<&EntryDigest> =
+            edit.remove.iter().filter(|digest| self.has(digest)).collect();
+        let is_free = |entry: &&Entry| {
+            self.get(&entry.key().to_string()).is_none_or(|there| removed.contains(&there))
+        };
+        let added = edit.add.iter().filter(is_free).map(|entry| (entry.key(), Some(entry)));
+        let changes: BTreeMap<Key, _> = removed
+            .iter()
+            .filter_map(|digest| Some((Key::parse(&digest.key)?, None)))
+            .chain(added)
+            .collect();
+        let (mut patch, mut taints) = (
+            json!({"metadata": {"resourceVersion": self.metadata.resource_version}}),
+            self.taints.clone(),
+        );
+        for (key, entry) in &changes {
+            let value = match entry {
+                Some(Entry::Label(_, value) | Entry::Annotation(_, value)) => json!(value),
+                _ => Value::Null,
+            };
+            match key {
+                Key::Label(key) => patch["metadata"]["labels"][key] = value,
+                Key::Annotation(key) => patch["metadata"]["annotations"][key] = value,
+                Key::Taint(identity) => {
+                    taints.retain(|taint| taint.identity() != *identity);
+                    if let Some(Entry::Taint(taint)) = entry {
+                        taints.push(taint.clone());
+                    }
+                    patch["spec"]["taints"] = json!(taints);
+                }
+                _ => {}
+            }
+        }
+        (!changes.is_empty()).then_some(patch)
+    }
+}

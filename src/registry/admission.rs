@@ -1,0 +1,197 @@
+//! Works out, for any kind, the object that a create, update or patch asks for. It does no I/O.
+
+use hyper::StatusCode;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    collection::Key,
+    kinds::{self, Kind},
+    policy,
+    status::{FieldError, Result, Status},
+    validate::{self, text},
+};
+use crate::model::{meta::whole_seconds, user::User};
+
+/// One write, before it has met the stored object.
+pub struct Edit<'a> {
+    pub user: &'a User,
+    pub kind: &'static Kind,
+    /// Its name is empty in a create.
+    pub key: Key,
+    pub subresource: &'a str,
+    pub form: Form,
+    pub body: Value,
+    /// Whether an unknown field is refused, and not just dropped.
+    pub strict: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Form {
+    Create,
+    Replace,
+    Patch,
+}
+
+/// Whether a strategic patch means the same as a merge patch, as all of kubectl's own do.
+pub fn is_plain_merge(patch: &Value) -> bool {
+    const MERGED_BY_KEY: [&str; 4] = ["conditions", "addresses", "finalizers", "ownerReferences"];
+    let plain = |(key, value): (&String, &Value)| {
+        let merged = value.is_array() && MERGED_BY_KEY.contains(&key.as_str());
+        !key.starts_with('$') && !merged && is_plain_merge(value)
+    };
+    patch.as_object().into_iter().flatten().all(plain) && validate::items(patch).all(is_plain_merge)
+}
+
+/// Makes `to[field]` what `from[field]` is, even if that is absent.
+fn copy(field: &str, from: &Value, to: &mut Value) {
+    match from.get(field) {
+        Some(value) => to[field] = value.clone(),
+        None => drop(to.as_object_mut().map(|fields| fields.remove(field))),
+    }
+}
+
+impl Edit<'_> {
+    pub fn invalid(&self, object: &Value, error: FieldError) -> Status {
+        Status::invalid(self.kind, text(&object["metadata"]["name"]), error)
+    }
+
+    /// What the writer asks for, in its kind's shape.
+    pub fn proposal(&self, old: Option<&Value>) -> Result<Value> {
+        let (mut new, mut unknown) =
+            (old.filter(|_| self.form == Form::Patch).cloned().unwrap_or(json!({})), Vec::new());
+        json_patch::merge(&mut new, &self.body);
+        let mut shaped = self.kind.schema.conform(&mut new, &mut unknown);
+        if let Some(field) = unknown.first().filter(|_| self.strict) {
+            shaped = Err(FieldError::new(field, "unknown field"));
+        }
+        shaped.map_err(|error| match self.form {
+            Form::Patch => self.invalid(&new, error),
+            _ => Status::bad_request(format!(
+                "this is not a {}: {}: {}",
+                self.kind.name, error.field, error.why
+            )),
+        })?;
+        if new["metadata"].is_null() {
+            new["metadata"] = json!({});
+        }
+        let agrees = |value: &Value, expected: &str| {
+            value.is_null() || expected.is_empty() || value == expected
+        };
+        let named = self.form == Form::Create || new["metadata"]["name"] == self.key.name;
+        if !agrees(&new["kind"], self.kind.name)
+            || !agrees(&new["apiVersion"], &self.kind.api_version())
+        {
+            Err(Status::bad_request(format!(
+                "this path takes a {} of {}",
+                self.kind.name,
+                self.kind.api_version()
+            )))
+        } else if !named || !agrees(&new["metadata"]["namespace"], &self.key.namespace) {
+            Err(Status::bad_request("the object's name or namespace is not the one in the path"))
+        } else {
+            (new["kind"], new["apiVersion"]) =
+                (self.kind.name.into(), self.kind.api_version().into());
+            copy(
+                "namespace",
+                &if self.kind.namespaced {
+                    json!({"namespace": self.key.namespace})
+                } else {
+                    json!({})
+                },
+                &mut new["metadata"],
+            );
+            Ok(new)
+        }
+    }
+
+    pub fn created(&self, now: Timestamp) -> Result<Value> {
+        let mut new = self.proposal(None)?;
+        let metadata = &mut new["metadata"];
+        if let (None, Some(prefix)) = (metadata.get("name"), metadata["generateName"].as_str()) {
+            let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(5).collect();
+            metadata["name"] =
+                format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]).into();
+        }
+        let server_set = json!({
+            "uid": uuid::Uuid::new_v4().to_string(),
+            "creationTimestamp": whole_seconds(now),
+        });
+        ["uid", "creationTimestamp", "deletionTimestamp", "generation"]
+            .iter()
+            .for_each(|field| copy(field, &server_set, metadata));
+        if self.kind.is(&kinds::SIGNING_REQUESTS) && new["spec"].is_object() {
+            (new["spec"]["username"], new["spec"]["groups"]) =
+                (json!(self.user.username), json!(self.user.groups));
+            new["status"] = json!({});
+        }
+        self.check(new, None)
+    }
+
+    pub fn updated(&self, old: &Value) -> Result<Value> {
+        let mut new = self.proposal(Some(old))?;
+        let (metadata, before) = (&mut new["metadata"], &old["metadata"]);
+        let differs =
+            |field: &str| metadata.get(field).is_some_and(|value| *value != before[field]);
+        if differs("resourceVersion") || self.form == Form::Replace && differs("uid") {
+            return Err(Status::conflict(self.kind, &self.key.name));
+        }
+        // Only for the core kinds does Kubernetes let a writer leave the version out.
+        if metadata.get("resourceVersion").is_none()
+            && !self.kind.group.is_empty()
+            && self.subresource != "approval"
+        {
+            return Err(self.invalid(
+                old,
+                FieldError::new("metadata.resourceVersion", "must be specified for an update"),
+            ));
+        }
+        if metadata.get("uid").is_none() {
+            copy("uid", before, metadata);
+        }
+        ["resourceVersion", "creationTimestamp", "deletionTimestamp", "generation"]
+            .iter()
+            .for_each(|field| copy(field, before, metadata));
+        match self.subresource {
+            "approval" => {
+                let decisions = std::mem::replace(&mut new, old.clone())["status"].take();
+                copy("conditions", &decisions, &mut new["status"]);
+            }
+            "status" => copy("spec", old, &mut new),
+            _ if self.kind.is(&kinds::SIGNING_REQUESTS) => {
+                ["spec", "status"].iter().for_each(|part| copy(part, old, &mut new))
+            }
+            _ => copy("status", old, &mut new),
+        }
+        self.check(new, Some(old))
+    }
+
+    fn check(&self, mut new: Value, old: Option<&Value>) -> Result<Value> {
+        if self.kind.is(&kinds::NODES)
+            && new["status"].get("allocatable").is_none()
+            && let Some(capacity) = new["status"].get("capacity").cloned()
+        {
+            new["status"]["allocatable"] = capacity;
+        }
+        if self.kind.is(&kinds::NODE_SETS) {
+            let before = old.unwrap_or(&Value::Null);
+            let generation = before["metadata"]["generation"].as_i64().unwrap_or(0);
+            new["metadata"]["generation"] =
+                (generation + i64::from(new["spec"] != before["spec"])).into();
+            if old.is_none() {
+                copy("status", before, &mut new);
+            }
+        }
+        policy::restrict(self.user, self.kind, &new, old)?;
+        if self.kind.namespaced && !kinds::NAMESPACES.contains(&self.key.namespace.as_str()) {
+            return Err(Status::new(
+                StatusCode::NOT_FOUND,
+                format!("namespaces {:?} not found", self.key.namespace),
+            ));
+        }
+        validate::metadata(&new["metadata"], old.map(|old| &old["metadata"]))
+            .and_then(|()| (self.kind.validate)(&new, old))
+            .map_err(|error| self.invalid(&new, error))?;
+        Ok(new)
+    }
+}

@@ -1,0 +1,102 @@
+//! Jitter, backoff and rate limits, so that a fleet never acts in step.
+
+use std::{ops::Range, time::Duration};
+
+use tokio::time::Instant;
+
+/// `duration` times a random factor from `factors`.
+pub fn jittered(duration: Duration, factors: Range<f64>) -> Duration {
+    duration.mul_f64(factors.start + fastrand::f64() * (factors.end - factors.start))
+}
+
+/// A duration as a person would say it, to the second.
+pub fn human_duration(duration: Duration) -> String {
+    let seconds = i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
+    format!("{:#}", jiff::SignedDuration::from_secs(seconds))
+}
+
+/// Delays that double after each failure.
+#[derive(Debug, Clone)]
+pub struct Backoff {
+    first: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    pub const fn starting_at(first: Duration) -> Self {
+        Self { first, failures: 0 }
+    }
+
+    /// Counts a failure, and returns how long to wait: `longest` at most.
+    pub fn next(&mut self, longest: Duration) -> Duration {
+        let delay = self.first.saturating_mul(2_u32.saturating_pow(self.failures));
+        self.failures = self.failures.saturating_add(1);
+        jittered(delay.min(longest), 0.5..1.0)
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+/// Allows a burst, and after that one use an interval.
+#[derive(Debug, Clone)]
+pub struct RateLimit {
+    interval: Duration,
+    burst: u32,
+    /// When every use so far will have been paid for.
+    paid_until: Instant,
+}
+
+impl RateLimit {
+    pub fn new(burst: u32, interval: Duration) -> Self {
+        Self { interval, burst, paid_until: Instant::now() }
+    }
+
+    fn wait(&self) -> Duration {
+        let owed = self.paid_until.saturating_duration_since(Instant::now());
+        (owed + self.interval).saturating_sub(self.interval * self.burst)
+    }
+
+    /// Takes a turn if one is free now.
+    pub fn allow(&mut self) -> bool {
+        let free = self.wait().is_zero();
+        if free {
+            self.paid_until = self.paid_until.max(Instant::now()) + self.interval;
+        }
+        free
+    }
+
+    pub async fn acquire(&mut self) {
+        while !self.allow() {
+            tokio::time::sleep(self.wait()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn backoff_grows_to_its_limit_and_resets() {
+        let mut backoff = Backoff::starting_at(SECOND);
+        for ceiling in [1, 2, 4].into_iter().chain([5; 100]) {
+            let delay = backoff.next(5 * SECOND);
+            assert!((ceiling * SECOND / 2..=ceiling * SECOND).contains(&delay));
+        }
+        backoff.reset();
+        assert!(backoff.next(5 * SECOND) <= SECOND);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rate_limit_allows_its_burst_and_then_its_rate() {
+        let (mut limit, start) = (RateLimit::new(3, SECOND), Instant::now());
+        assert_eq!([(); 4].map(|()| limit.allow()), [true, true, true, false]);
+        limit.acquire().await;
+        limit.acquire().await;
+        assert_eq!(start.elapsed().as_secs(), 2);
+    }
+}
