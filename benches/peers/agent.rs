@@ -16,7 +16,8 @@ pub fn start(report: &mut Report) {
     sleep(seconds(10));
     let ours = median(21, |n| {
         let name = format!("ours-{n}");
-        let (mut agent, watch) = (Agent::new(&cluster, &name, ""), cluster.admin.watch_node(&name));
+        let mut agent = Agent::new(&cluster, &name, "");
+        let watch = cluster.admin.watch_node(&name);
         let _log = agent.kernel_log();
         sleep(seconds(1) / 2);
         let started = Instant::now();
@@ -25,7 +26,8 @@ pub fn start(report: &mut Report) {
     });
     let theirs = median(7, |n| {
         let name = format!("theirs-{n}");
-        let (watch, kubelet) = (cluster.admin.watch_node(&name), Kubelet::start(&cluster, &name));
+        let watch = cluster.admin.watch_node(&name);
+        let kubelet = Kubelet::start(&cluster, &name);
         let ready = watch.until(SOON, is_ready);
         ms(kubelet.exec_time().elapsed().unwrap() - ready.elapsed())
     });
@@ -101,7 +103,8 @@ pub fn repair(report: &mut Report) {
     let cluster = Kubernetes::start().with_controllers("");
     let config =
         "labels.a = 1\n[[checks]]\ncondition = 'Seen'\nkernel_log = 'boom'\ninterval = '100ms'";
-    let (admin, mut agent) = (&cluster.admin, Agent::new(&cluster, "a", config));
+    let admin = &cluster.admin;
+    let mut agent = Agent::new(&cluster, "a", config);
     let mut log = agent.kernel_log();
     agent.start().wait_until_current();
     sleep(seconds(10));

@@ -22,8 +22,8 @@ fn rate(port: u16, path: &str, token: &str) -> f64 {
 }
 
 fn beside_kubelet(report: &mut Report, cluster: &Kubernetes, token: &str) {
-    let (agent, kubelet) =
-        (Agent::registered(cluster, "ours", ""), Kubelet::start(cluster, "theirs"));
+    let agent = Agent::registered(cluster, "ours", "");
+    let kubelet = Kubelet::start(cluster, "theirs");
     sleep(seconds(20));
     let port = agent.port();
     for (path, target) in [("/stats/summary", 10.0), ("/metrics/resource", 10.0), ("/healthz", 2.0)]
@@ -73,7 +73,8 @@ fn scrape(report: &mut Report, cluster: &Kubernetes, (name, what): (&str, &str),
     agent.disguise(disguise);
     agent.start().wait_until_current();
     agent.prefix.clear();
-    let (port, theirs) = (agent.port(), free_port());
+    let port = agent.port();
+    let theirs = free_port();
     let mut command = Command::new("nsenter");
     command.args([
         "-m",
@@ -115,7 +116,8 @@ pub fn run(report: &mut Report) {
     beside_kubelet(report, &cluster, &token);
     scrape(report, &cluster, ("small", ""), "");
 
-    let (stat, real) = (cluster.file("stat"), fs::read_to_string("/proc/stat").unwrap());
+    let stat = cluster.file("stat");
+    let real = fs::read_to_string("/proc/stat").unwrap();
     let cpus = (0..256).map(|n| format!("cpu{n} 4705{n} 356 584{n} 3699176 23060 0 277 0 0 0\n"));
     let rest = real.lines().filter(|line| !line.starts_with("cpu")).map(|line| format!("{line}\n"));
     fs::write(

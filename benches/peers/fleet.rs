@@ -38,7 +38,8 @@ pub fn run(report: &mut Report) {
         };
         wait_for("the fleet", seconds(120), || all().then_some(()));
     };
-    let (began, started) = (Timestamp::now(), Instant::now());
+    let began = Timestamp::now();
+    let started = Instant::now();
     // Each waits at a gate, so that all begin together.
     let gate = cluster.file("gate");
     let shut = std::fs::File::create(&gate).inspect(|file| file.lock().unwrap()).unwrap();
@@ -70,10 +71,8 @@ pub fn run(report: &mut Report) {
 
     let _kubelet = Kubelet::start(&cluster, "kubelet");
     sleep(seconds(40));
-    let (from, before) = (
-        Timestamp::now().as_second() + 1,
-        cluster.api_server.lock().unwrap().as_ref().unwrap().cpu_time(),
-    );
+    let from = Timestamp::now().as_second() + 1;
+    let before = cluster.api_server.lock().unwrap().as_ref().unwrap().cpu_time();
     let window = from..from + 60 * MINUTES as i64;
     sleep(seconds(60 * MINUTES + 2));
     let cpu = cluster.api_server.lock().unwrap().as_ref().unwrap().cpu_time() - before;
@@ -93,7 +92,8 @@ pub fn run(report: &mut Report) {
             .filter(|second| window.contains(second))
             .collect()
     };
-    let (writes, each_minute) = (seconds_of("fleet-", true), (AGENTS as u64 * MINUTES) as f64);
+    let writes = seconds_of("fleet-", true);
+    let each_minute = (AGENTS as u64 * MINUTES) as f64;
     report.note("Fleet: writes a minute of each agent", "", writes.len() as f64 / each_minute);
     report.note(
         "Fleet: writes a minute of the kubelet beside it",

@@ -18,7 +18,8 @@ pub fn write_many(
 ) -> f64 {
     let shared = Arc::new((AtomicUsize::new(0), request));
     let worker = |_| {
-        let (client, shared) = (client.with_deadline(SOON), shared.clone());
+        let client = client.with_deadline(SOON);
+        let shared = shared.clone();
         RUNTIME.spawn(async move {
             while let Some(n) =
                 Some(shared.0.fetch_add(1, Ordering::Relaxed)).filter(|&n| n < count)
@@ -44,7 +45,8 @@ pub fn create_nodes(client: &Client, numbers: std::ops::Range<usize>) -> f64 {
         LazyLock::new(|| serde_json::from_str(&Agent::bare("n").run("render").ok()).unwrap());
     LazyLock::force(&RENDERED);
     write_many(client, (numbers.len(), 16), move |offset| {
-        let (mut node, n) = (RENDERED.clone(), numbers.start + offset);
+        let mut node = RENDERED.clone();
+        let n = numbers.start + offset;
         node["metadata"]["name"] = format!("n{n}").into();
         node["metadata"]["labels"]["kubernetes.io/hostname"] = format!("n{n}").into();
         node["metadata"]["labels"]["rack"] = (n % 100).to_string().into();

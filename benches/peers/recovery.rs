@@ -9,7 +9,8 @@ use crate::{report::*, support::*};
 
 /// The longest time between renewals that is seen while `going_on`.
 fn longest_gap(api: &Api, name: &str, going_on: impl Fn() -> bool) -> f64 {
-    let (mut last, mut longest) = ((api.lease(name), Instant::now()), Duration::ZERO);
+    let mut last = (api.lease(name), Instant::now());
+    let mut longest = Duration::ZERO;
     while going_on() {
         let lease = api.lease(name);
         longest = longest.max(last.1.elapsed());
@@ -23,7 +24,9 @@ fn longest_gap(api: &Api, name: &str, going_on: impl Fn() -> bool) -> f64 {
 
 pub fn outage(report: &mut Report) {
     let cluster = Kubernetes::start().with_controllers("");
-    let (admin, relay, names) = (&cluster.admin, Relay::to(cluster.port), ["ours", "theirs"]);
+    let admin = &cluster.admin;
+    let relay = Relay::to(cluster.port);
+    let names = ["ours", "theirs"];
     let mut agent = Agent::new(&cluster, "ours", "labels.a = 1");
     agent.connect_through(&cluster, &relay.url());
     agent.start().wait_until_current();

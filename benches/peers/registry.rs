@@ -1,7 +1,7 @@
 //! The registry beside kube-apiserver with etcd.
 
 use std::{
-    sync::{Arc, Mutex},
+    node::{Arc, Mutex},
     thread::sleep,
     time::Instant,
 };
@@ -9,8 +9,8 @@ use std::{
 use hostlet::{
     cluster::{Client, paths, watch::Watcher},
     model::meta::Partial,
+    node::lease::Renewer,
     runtime::{task::Task, timing::jittered},
-    sync::lease::Renewer,
 };
 use hyper::Method;
 
@@ -31,16 +31,18 @@ fn list_time(api: &Api) -> f64 {
 }
 
 pub fn beside_kubernetes(report: &mut Report) {
-    let (registry, kubernetes) = (Registry::start(), Kubernetes::start());
-    let (apis, ours) =
-        ([&registry.admin, &kubernetes.admin], || megabytes(&registry.host(), "VmRSS"));
+    let registry = Registry::start();
+    let kubernetes = Kubernetes::start();
+    let apis = [&registry.admin, &kubernetes.admin];
+    let ours = || megabytes(&registry.host(), "VmRSS");
     let grow = |numbers: std::ops::Range<usize>| {
         apis.map(|api| create_nodes(&api.client, numbers.clone()))
     };
     grow(0..100);
     report.versus("Registry: list 100 Nodes", "ms", apis.map(list_time), 1.0);
     grow(100..500);
-    let (small_list, small_memory) = (list_time(apis[0]), ours());
+    let small_list = list_time(apis[0]);
+    let small_memory = ours();
     report.versus(
         "Registry: durable Node creates",
         "/s",
@@ -139,7 +141,8 @@ async fn idle_agent(client: Client, name: String, renewals: Arc<Mutex<Vec<f64>>>
 }
 
 pub fn heartbeats(report: &mut Report) {
-    let (registry, renewals) = (Registry::start(), Arc::default());
+    let registry = Registry::start();
+    let renewals = Arc::default();
     create_nodes(&registry.admin.client, 0..5000);
     let clients: Vec<_> = (0..5000)
         .map(|n| registry.user(&format!("system:node:n{n}"), "system:nodes").client)
@@ -154,8 +157,8 @@ pub fn heartbeats(report: &mut Report) {
     renewals.lock().unwrap().clear();
     let before = registry.host().cpu_time();
     sleep(seconds(60));
-    let (cpu, mut renewals) =
-        (registry.host().cpu_time() - before, renewals.lock().unwrap().clone());
+    let cpu = registry.host().cpu_time() - before;
+    let mut renewals = renewals.lock().unwrap().clone();
     renewals.sort_by(f64::total_cmp);
     let failed = agents.iter().filter(|agent| agent.is_finished()).count();
     report.at_most("Registry, 5,000 agents: those that met an error", "", failed as f64, None, 0.0);

@@ -73,8 +73,8 @@ impl Report {
     fn chart(&self) -> String {
         let x = |ratio: f64| 330.0 + 170.0 * ratio.max(1.0).log10();
         let bar = |(index, (what, ratio, target)): (usize, &(String, f64, f64))| {
-            let (y, colour) =
-                (40 + 24 * index, if ratio >= target { "#2a7f62" } else { "#c0392b" });
+            let y = 40 + 24 * index;
+            let colour = if ratio >= target { "#2a7f62" } else { "#c0392b" };
             format!(
                 "<g transform='translate(0 {y})'><text x='322' y='13' \
                  text-anchor='end'>{}</text><rect x='330' width='{:.0}' height='17' \

@@ -47,7 +47,8 @@ impl Certificates {
         source: &ServingCertificate,
         names: &[String],
     ) -> Result<Identity, Problem> {
-        let (now, board) = (Timestamp::now(), &context.monitor.board);
+        let now = Timestamp::now();
+        let board = &context.monitor.board;
         let problem =
             self.read(source).await.err().filter(|_| *source != ServingCertificate::Requested);
         let expiry = self
@@ -122,7 +123,8 @@ impl Certificates {
                 let issued =
                     signing::obtain(&client, &state, &name, purpose, |problem| waiting.on(problem))
                         .await?;
-                let (pem, key_file) = (issued.certificate + &issued.key, purpose.key_file());
+                let pem = issued.certificate + &issued.key;
+                let key_file = purpose.key_file();
                 state
                     .off_thread(move |state| {
                         state

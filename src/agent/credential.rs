@@ -94,7 +94,9 @@ impl CredentialWatcher {
         current: Option<&Client>,
         board: &Board,
     ) -> Update {
-        let (settings, state, known) = (settings.clone(), state.clone(), self.sources.clone());
+        let settings = settings.clone();
+        let state = state.clone();
+        let known = self.sources.clone();
         let read_if_changed = move || {
             if store::has_left(&state) {
                 return Found::Left;

@@ -54,7 +54,8 @@ pub fn keep(
         .as_ref()
         .map(|credential| credential.identity.as_ref().map(|identity| &identity.certificate));
     let need = need(settings, name, held, identity::store::path(state).exists(), Timestamp::now());
-    let (shared, mode) = ((name.clone(), state.clone(), client.cloned()), settings.node.mode);
+    let shared = (name.clone(), state.clone(), client.cloned());
+    let mode = settings.node.mode;
     errand.pursue(need, move |need, waiting| {
         let (name, state, client) = shared.clone();
         async move {
@@ -81,8 +82,8 @@ mod tests {
 
     #[test]
     fn rotation_comes_at_70_to_90_percent_and_joining_after_expiry() {
-        let (name, at) =
-            ("a".parse::<NodeName>().unwrap(), |second| Timestamp::from_second(second).unwrap());
+        let name = "a".parse::<NodeName>().unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
         let settings = |text| Files::of(&[text]).settings().unwrap();
         let invited = settings("[join]\nserver = 's'\ntoken_file = 't'\nca_file = 'c'");
         for key in 0..=255 {

@@ -59,8 +59,9 @@ impl<Aim: PartialEq + Clone + Send + 'static> Errand<Aim> {
         {
             return;
         }
-        let (waiting, done, starts) =
-            (self.waiting.clone(), self.done.clone(), self.starts.clone());
+        let waiting = self.waiting.clone();
+        let done = self.done.clone();
+        let starts = self.starts.clone();
         waiting.1.clear(waiting.0);
         let work = |aim: Aim| async move {
             starts.lock().await.acquire().await;

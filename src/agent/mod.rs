@@ -98,7 +98,8 @@ pub async fn run(
     configuration: Configuration,
     state: StateDir,
 ) -> Result<(), Problem> {
-    let (stop, hangup) = (signals::stop_requested()?, signals::hangups()?);
+    let stop = signals::stop_requested()?;
+    let hangup = signals::hangups()?;
     let monitor = Monitor::default();
     let about = watch::Sender::new(About::new(&name, &configuration));
     let (reload_requests, reloads) = mpsc::channel(8);
@@ -232,7 +233,8 @@ impl Agent {
     /// Returns whether there is a new credential.
     async fn follow_credential(&mut self) -> bool {
         let client = self.session.as_ref().map(|session| &session.client);
-        let (settings, board) = (&self.configuration.settings, &self.monitor.board);
+        let settings = &self.configuration.settings;
+        let board = &self.monitor.board;
         let update = self.credential.poll(settings, &self.state, &self.name, client, board).await;
         let is_new = matches!(update, Update::Use(_));
         match update {
@@ -266,7 +268,8 @@ impl Agent {
         match same_server {
             Some(client) => client.replace_credential(credential),
             None => {
-                let (name, monitor) = (self.name.clone(), self.monitor.clone());
+                let name = self.name.clone();
+                let monitor = self.monitor.clone();
                 self.session = Some(Session::new(
                     name,
                     credential,
@@ -299,7 +302,8 @@ impl Agent {
         if self.memory.as_ref() == Some(&memory) && StoredRegistration::is_stored(&self.state) {
             return;
         }
-        let (state, stored) = (self.state.clone(), memory.clone());
+        let state = self.state.clone();
+        let stored = memory.clone();
         if let Some(result) = self.memory_worker.run(READ_LIMIT, move || stored.store(&state)).await
         {
             self.monitor.board.check("state", result);

@@ -68,8 +68,10 @@ impl About {
 
 impl Report {
     pub(super) fn now(monitor: &Monitor, about: About) -> Self {
-        let (vitals, problems) = (monitor.vitals.borrow().clone(), monitor.board.problems());
-        let (registered, age) = (vitals.node.is_some(), vitals.heartbeat_age());
+        let vitals = monitor.vitals.borrow().clone();
+        let problems = monitor.board.problems();
+        let registered = vitals.node.is_some();
+        let age = vitals.heartbeat_age();
         let alive = about.mode == Mode::Companion || age.is_some_and(|age| age < lease::DURATION);
         let current = registered && alive && vitals.caught_up && problems.is_empty();
         Self {
@@ -94,7 +96,8 @@ impl Report {
 
 /// Never returns.
 pub(super) async fn keep_status_line(monitor: Monitor, mut about: watch::Receiver<About>) {
-    let (mut board, mut vitals) = (monitor.board.subscribe(), monitor.vitals.subscribe());
+    let mut board = monitor.board.subscribe();
+    let mut vitals = monitor.vitals.subscribe();
     loop {
         let report = Report::now(&monitor, about.borrow_and_update().clone());
         let trouble = report.problems.first().map(|problem| format!(". {problem}"));

@@ -89,8 +89,8 @@ impl Serving {
         let addresses = survey.addresses().iter().map(ToString::to_string);
         let names: Vec<String> = [context.name.to_string()].into_iter().chain(addresses).collect();
         let identity = self.certificates.best(context, &endpoint.certificate, &names).await?;
-        let (tls, key) =
-            (tls::server(&identity, &[tls::HTTP1])?, Some(identity.certificate.key_hash()));
+        let tls = tls::server(&identity, &[tls::HTTP1])?;
+        let key = Some(identity.certificate.key_hash());
         context
             .monitor
             .vitals
@@ -110,7 +110,8 @@ impl Serving {
             let remedy = "Set endpoint.listen to a free port, or endpoint.enabled to false.";
             Problem::blocking("", format!("Cannot listen on {listen}: {error}"), remedy)
         })?;
-        let (tls, view) = (watch::Sender::new(tls), watch::Sender::new(view));
+        let tls = watch::Sender::new(tls);
+        let view = watch::Sender::new(view);
         let Context { name, client, monitor, .. } = context.clone();
         let endpoint = Arc::new(Endpoint::new(name, client, port, view.subscribe(), monitor));
         let task = Task::spawn(https::serve(listener, tls.subscribe(), endpoint::LIMITS, endpoint));

@@ -54,7 +54,8 @@ impl Survey {
         if let Some(addresses) = resolved.filter(|addresses| !addresses.is_empty()) {
             self.server_addresses = addresses;
         }
-        let (server, earlier) = (self.server_addresses.clone(), self.facts.clone());
+        let server = self.server_addresses.clone();
+        let earlier = self.facts.clone();
         let facts = self.reader.run(READ_LIMIT, move || host::facts::read(&server, &earlier)).await;
         let hang = || {
             Problem::passing(

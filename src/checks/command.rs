@@ -113,8 +113,9 @@ impl Runner {
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         command.args(&line.arguments).env_clear().envs(inherited).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (secrets, token, runtime) =
-            (self.secrets.borrow().clone(), self.last.clone(), tokio::runtime::Handle::current());
+        let secrets = self.secrets.borrow().clone();
+        let token = self.last.clone();
+        let runtime = tokio::runtime::Handle::current();
         let (sender, started) = oneshot::channel();
         std::thread::Builder::new().spawn(move || {
             let _context = runtime.enter();
@@ -130,8 +131,9 @@ impl Runner {
 
 async fn finish(mut running: Running) -> std::io::Result<Ended> {
     let child = running.child.as_mut().ok_or(std::io::ErrorKind::NotFound)?;
-    let (mut stdout, mut stderr, pipes) =
-        (Vec::new(), Vec::new(), (child.stdout.take(), child.stderr.take()));
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+    let pipes = (child.stdout.take(), child.stderr.take());
     let status = {
         let mut reading = std::pin::pin!(async {
             tokio::join!(keep(pipes.0, &mut stdout), keep(pipes.1, &mut stderr))

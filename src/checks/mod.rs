@@ -37,7 +37,8 @@ impl Ticker {
 fn until_next_tick(interval: Duration) -> Duration {
     static BEAT: LazyLock<(Instant, f64)> =
         LazyLock::new(|| (Instant::now(), 0.95 + fastrand::f64() / 10.0));
-    let (since, length) = (BEAT.0.elapsed().as_secs_f64(), interval.mul_f64(BEAT.1));
+    let since = BEAT.0.elapsed().as_secs_f64();
+    let length = interval.mul_f64(BEAT.1);
     length.mul_f64(1.0 - (since / length.as_secs_f64()).fract())
 }
 
@@ -90,8 +91,8 @@ impl Prober {
             }
             Probe::Network(target) => Box::pin(network::probe(target, timeout)).await,
             Probe::Mount(rule) => {
-                let (hangs, rule) =
-                    (format!("{} does not answer", rule.point.display()), rule.clone());
+                let hangs = format!("{} does not answer", rule.point.display());
+                let rule = rule.clone();
                 self.mounts
                     .run(timeout, move || mount::probe(&rule))
                     .await

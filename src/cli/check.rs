@@ -13,7 +13,8 @@ use crate::{
 
 pub fn run(options: &Options) -> CommandResult {
     let Setup { name, configuration, .. } = options.setup()?;
-    let (settings, declared) = (&configuration.settings, &configuration.settings.declared);
+    let settings = &configuration.settings;
+    let declared = &configuration.settings.declared;
     if let Some(path) = &settings.kubeconfig {
         kubeconfig::load(path, &mut CredentialFiles::default()).map_err(Failed::Configuration)?;
     }

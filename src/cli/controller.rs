@@ -26,8 +26,8 @@ pub fn run(options: &Options) -> CommandResult {
             monitor: Monitor::default(),
             holder: node::new_holder(),
         };
-        let (settings, hangups) =
-            (watch::Sender::new(configuration.settings.clone()), signals::hangups()?);
+        let settings = watch::Sender::new(configuration.settings.clone());
+        let hangups = signals::hangups()?;
         let work = async {
             tokio::join!(
                 controller.run(settings.subscribe()),

@@ -42,8 +42,10 @@ pub fn run(options: &Options) -> CommandResult {
     let options = &own_places(options)?;
     let Setup { name, configuration, state } = options.setup()?;
     logging::start(&[("NODE", name.as_str())]);
-    let (folder, for_controller) = (registry::folder(&state), options.configuration()?);
-    let (admin, credential) = (folder.file(ADMIN_KUBECONFIG), folder.file(AGENT_KUBECONFIG));
+    let folder = registry::folder(&state);
+    let for_controller = options.configuration()?;
+    let admin = folder.file(ADMIN_KUBECONFIG);
+    let credential = folder.file(AGENT_KUBECONFIG);
     // There is no cluster here to have left.
     store::set_left(&state, false)?;
     let last_port = kubeconfig::load(&admin, &mut CredentialFiles::default())
@@ -87,8 +89,9 @@ fn loopback(port: u16) -> Listen {
 }
 
 fn confine(settings: &mut Settings, credential: &Path) {
-    (settings.kubeconfig, settings.join, settings.node.mode) =
-        (Some(credential.to_owned()), None, Mode::Owner);
+    settings.kubeconfig = Some(credential.to_owned());
+    settings.join = None;
+    settings.node.mode = Mode::Owner;
     if let Some(endpoint) = &mut settings.endpoint {
         // The usual port is left for a kubelet or the packaged agent.
         endpoint.listen =

@@ -14,7 +14,8 @@ use crate::{
 
 pub fn run(options: &Options) -> CommandResult {
     let Setup { name, configuration, state } = options.setup()?;
-    let (settings, system) = (&configuration.settings, host::facts::system(&System::default()));
+    let settings = &configuration.settings;
+    let system = host::facts::system(&System::default());
     if !state.path().exists() {
         let cause = format!("There is no state folder {}", state.path().display());
         return Err(Problem::blocking(

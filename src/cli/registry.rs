@@ -144,7 +144,8 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Comman
     allow_many_connections();
     block_on(async {
         // A reload that comes while it starts must not end it.
-        let (monitor, _caught) = (Monitor::default(), signals::hangups()?);
+        let monitor = Monitor::default();
+        let _caught = signals::hangups()?;
         let listen = listen.unwrap_or(settings.listen);
         let registry = Running::start(folder, || listen_on(listen), settings.names, &monitor)?;
         let serving = format!(
@@ -184,8 +185,8 @@ pub fn control(
     )?);
     // The folder's lock keeps this name to one process, so a restart need not wait out a term.
     let controller = Controller { client, monitor: monitor.clone(), holder: "the registry".into() };
-    let (settings, hangups) =
-        (tokio::sync::watch::Sender::new(configuration.settings.clone()), signals::hangups()?);
+    let settings = tokio::sync::watch::Sender::new(configuration.settings.clone());
+    let hangups = signals::hangups()?;
     Ok(async move {
         tokio::join!(
             controller.run(settings.subscribe()),
@@ -234,8 +235,8 @@ fn token(mut database: Database, ttl: Duration) -> CommandResult {
     let token = discovery::new_token()
         .ok_or_else(|| Problem::blocking("NoToken", "The system gives no randomness", ""))?;
     database.add_token(&token, Timestamp::now() + life(ttl))?;
-    let (address, hash) =
-        (public_address(&mut database)?, abbreviate_list(database.authority()?.roots.key_hashes()));
+    let address = public_address(&mut database)?;
+    let hash = abbreviate_list(database.authority()?.roots.key_hashes());
     say(&format!(
         "hostlet join {address} --token {} --discovery-token-ca-cert-hash {hash}",
         token.expose()
@@ -254,8 +255,8 @@ fn credential(
         Role::ReadOnly => ("read-only", policy::READERS),
         Role::Scraper => ("scraper", policy::SCRAPERS),
     };
-    let (authority, server) =
-        (database.authority()?, certificates::server(&public_address(&mut database)?)?);
+    let authority = database.authority()?;
+    let server = certificates::server(&public_address(&mut database)?)?;
     let grant =
         Grant { user: user.map_or(usual, NodeName::as_str), group, names: &[], life: life(ttl) };
     database.set(&issued_to(grant.user), true)?;

@@ -106,7 +106,8 @@ impl Connection {
 
     /// Sends a request whose URI is only a path and query.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, ApiError> {
-        let (mut request, server) = (request.map(Full::new), &self.server);
+        let mut request = request.map(Full::new);
+        let server = &self.server;
         let uri = |text: String| text.parse().map_err(ApiError::unavailable);
         Ok(match &self.sender {
             Sender::Shared(sender) => {

@@ -93,8 +93,8 @@ pub fn authority(text: &str) -> Option<Roots> {
 
 /// A kubeconfig that needs no other file.
 pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
-    let (server, authority) =
-        (serde_json::json!(server.to_string()), BASE64_STANDARD.encode(&roots.pem));
+    let server = serde_json::json!(server.to_string());
+    let authority = BASE64_STANDARD.encode(&roots.pem);
     let cluster = format!(
         "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    server: \
          {server}\n    certificate-authority-data: {authority}\n"
@@ -138,7 +138,8 @@ impl KubeconfigReader<'_> {
         all: Option<Vec<Named<T>>>,
         name: Option<String>,
     ) -> Result<T, Problem> {
-        let (all, name) = (all.unwrap_or_default(), name.filter(|name| !name.is_empty()));
+        let all = all.unwrap_or_default();
+        let name = name.filter(|name| !name.is_empty());
         let only = name.is_none() && all.len() == 1;
         let found = all.into_iter().find(|entry| only || entry.name == name);
         found.map(|entry| entry.value).ok_or_else(|| {
@@ -164,7 +165,8 @@ impl KubeconfigReader<'_> {
     }
 
     fn credential(&mut self, cluster: Cluster, user: User) -> Result<Credential, Problem> {
-        let ((server, roots), (identity, token)) = (self.cluster(cluster)?, self.user(user)?);
+        let (server, roots) = self.cluster(cluster)?;
+        let (identity, token) = self.user(user)?;
         Credential::new(server, roots, identity, token).map_err(|error| self.damaged("TLS", error))
     }
 

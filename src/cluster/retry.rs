@@ -35,7 +35,8 @@ impl Retry {
 
     /// Waits out the delay, unless a new credential makes it pointless.
     pub async fn wait(&mut self, client: &Client, failure: &ApiError) {
-        let (delay, used) = (self.delay(failure), client.credential());
+        let delay = self.delay(failure);
+        let used = client.credential();
         let _ = tokio::time::timeout(delay, client.credential_replaced(&used)).await;
     }
 

@@ -65,7 +65,8 @@ pub async fn list<T: DeserializeOwned>(
     path: &str,
     field_selector: &str,
 ) -> Result<(Vec<T>, String), ApiError> {
-    let (mut items, mut next) = (Vec::new(), String::new());
+    let mut items = Vec::new();
+    let mut next = String::new();
     loop {
         let query = [("fieldSelector", field_selector), ("limit", PAGE_SIZE), ("continue", &next)];
         let page: List<T> = client.get(&with_query(path, &query)).await?;
@@ -91,7 +92,8 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
         let seen = self.advance().await;
         if let Err(failure) = &seen {
             self.close();
-            (self.version, self.last_failure) = (None, Some(failure.clone()));
+            self.version = None;
+            self.last_failure = Some(failure.clone());
         }
         seen
     }

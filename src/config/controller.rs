@@ -20,7 +20,8 @@ pub struct ControllerSettings {
 }
 
 pub fn read(root: &mut Section) -> Result<ControllerSettings> {
-    let (section, mut seen) = (root.section("controller")?, HashSet::new());
+    let section = root.section("controller")?;
+    let mut seen = HashSet::new();
     let host = |section: Section| {
         let name = section.required("name", |item| match node_name(item)? {
             name if seen.insert(name.clone()) => Ok(name),

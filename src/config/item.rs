@@ -51,7 +51,8 @@ impl Item {
     }
 
     pub fn error(&self, cause: impl ToString, fix: impl ToString) -> ConfigError {
-        let (origin, key) = (self.origin.clone(), self.key.clone());
+        let origin = self.origin.clone();
+        let key = self.key.clone();
         ConfigError { origin, key, cause: cause.to_string(), fix: fix.to_string() }
     }
 

@@ -72,7 +72,8 @@ impl Document<'_> {
     ) -> Result<(), ConfigError> {
         let free_form = FREE_FORM.contains(&parent.rsplit('.').next().unwrap_or(parent));
         for (key, value) in table {
-            let (name, span) = (format!("{prefix}{}", key.get_ref()), value.span());
+            let name = format!("{prefix}{}", key.get_ref());
+            let span = value.span();
             match value.into_inner() {
                 DeValue::Table(inner) if free_form && !inner.is_empty() => {
                     self.collect(parent, &format!("{name}."), inner, entries)?;

@@ -129,8 +129,8 @@ impl Settings {
         })?;
         let kubeconfig = root.section("cluster")?.optional("kubeconfig", Item::path)?;
         let log_units = root.section("logs")?.list("units", unit_pattern)?;
-        let (kernel, folders) =
-            (root.section("kernel")?, root.section("features")?.list("dirs", Item::path)?);
+        let kernel = root.section("kernel")?;
+        let folders = root.section("features")?.list("dirs", Item::path)?;
         Ok(Self {
             disabled_hardware: root
                 .section("hardware")?

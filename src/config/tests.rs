@@ -66,7 +66,8 @@ fn later_files_merge_tables_append_taints_and_replace_lists() {
              \"t{n}\"\neffect = \"NoSchedule\""
         )
     };
-    let (first, second) = (file(1), file(2));
+    let first = file(1);
+    let second = file(2);
     assert_eq!(labels(&[&first, &second]), "both=2 only.1=1 only.2=1");
     let merged = settings(&[&first, &second]);
     assert_eq!(merged.declared.taints.len(), 2);

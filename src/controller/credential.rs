@@ -43,7 +43,8 @@ pub async fn follow(
         let settings = settings.borrow().clone();
         let Some(loaded) = worker.run(READ_LIMIT, move || load(&settings)).await else { continue };
         let adopt = async {
-            let (new, old) = (loaded?, client.credential());
+            let new = loaded?;
+            let old = client.credential();
             if new.server != old.server {
                 return Err(Problem::blocking(
                     "RestartNeeded",

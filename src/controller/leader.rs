@@ -83,11 +83,9 @@ impl Candidate<'_> {
 
     /// When the Lease became ours, or else whose it is. `None` if there is no telling.
     async fn claim(&mut self) -> Option<Result<Instant, String>> {
-        let (client, holder, started) = (
-            self.controller.client.with_deadline(INTERVAL),
-            &self.controller.holder,
-            Instant::now(),
-        );
+        let client = self.controller.client.with_deadline(INTERVAL);
+        let holder = &self.controller.holder;
+        let started = Instant::now();
         self.pulse.beat(TERM);
         let attempt = async {
             let (method, path, lease) = match client.find::<Lease>(&path()).await? {

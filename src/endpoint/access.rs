@@ -132,7 +132,8 @@ impl Access {
         route: Route,
         peer: &Peer,
     ) -> Result<(), Denial> {
-        let (verb, subresources) = (verb(method), route.subresources());
+        let verb = verb(method);
+        let subresources = route.subresources();
         let review = async {
             for subresource in subresources {
                 let attributes = json!({
@@ -149,10 +150,11 @@ impl Access {
             }
             Ok(None)
         };
-        let (question, lane) =
-            ((user.clone(), verb, subresources), Lane::Permission { from: peer.ip });
+        let question = (user.clone(), verb, subresources);
+        let lane = Lane::Permission { from: peer.ip };
         self.decide(&self.permissions, question, lane, review).await?.ok_or_else(|| {
-            let (user, subresources) = (&user.username, subresources.join(" "));
+            let user = &user.username;
+            let subresources = subresources.join(" ");
             let what = format!(
                 "user={user}, verb={verb}, resource=nodes, subresource(s)=[{subresources}]"
             );

@@ -66,8 +66,8 @@ impl Endpoint {
         view: watch::Receiver<Arc<View>>,
         monitor: Monitor,
     ) -> Self {
-        let (mut stats, mut collector) =
-            (stats::StatsReader::new(node.clone()), Collector::new(HostFs::host()));
+        let mut stats = stats::StatsReader::new(node.clone());
+        let mut collector = Collector::new(HostFs::host());
         Self {
             access: Access::new(node, client.clone()),
             stats: Sampler::new(move || stats.read()),

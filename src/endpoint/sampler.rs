@@ -45,7 +45,8 @@ impl<T: Clone + Send + 'static> Sampler<T> {
             return Some(sample);
         }
         worker.settle(READ_LIMIT).await;
-        let (read, began) = (self.read.clone(), Instant::now());
+        let read = self.read.clone();
+        let began = Instant::now();
         let sample = worker.run(READ_LIMIT, move || lock(&read)()).await??;
         *lock(&self.last) = Some((began, sample.clone()));
         Some(sample)

@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
-    let (vitals, mut out) = (monitor.vitals.borrow().clone(), Exposition::default());
+    let vitals = monitor.vitals.borrow().clone();
+    let mut out = Exposition::default();
     out.family("hostlet_build_info", "hostlet's version.").with(&[("version", VERSION)], 1);
     out.single(
         "hostlet_registered",

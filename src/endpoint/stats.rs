@@ -124,8 +124,8 @@ impl StatsReader {
                 .clone()
                 .find(|(name, _)| name == "eth0")
                 .map_or(json!({"name": ""}), traffic);
-            (network["time"], network["interfaces"]) =
-                (json!(time), interfaces.map(traffic).collect());
+            network["time"] = json!(time);
+            network["interfaces"] = interfaces.map(traffic).collect();
             node["network"] = network;
         }
         if let Some(Some(disk)) = self.sizer.measure(&["/"]).pop() {

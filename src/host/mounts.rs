@@ -115,8 +115,8 @@ impl MountSizer {
 
 impl Helper {
     fn start(probe: Probe) -> Self {
-        let ((requests, asked), (finish, finished)) =
-            (mpsc::channel::<Vec<Option<String>>>(), mpsc::channel());
+        let (requests, asked) = mpsc::channel::<Vec<Option<String>>>();
+        let (finish, finished) = mpsc::channel();
         let sizes = Arc::new(Sizes::default());
         let theirs = sizes.clone();
         // If no thread can be had, `finish` is dropped with the closure, and the wait ends.
@@ -134,7 +134,8 @@ impl Helper {
 
     /// Waits for as long as it makes progress. Returns whether it has finished.
     fn ask(&self, points: Vec<Option<String>>) -> bool {
-        let (_, mut progress) = (self.requests.send(points), 0);
+        let _ = self.requests.send(points);
+        let mut progress = 0;
         while self.finished.recv_timeout(PATIENCE).is_err() {
             if std::mem::replace(&mut progress, lock(&self.sizes).len()) == progress {
                 return false;

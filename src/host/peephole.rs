@@ -44,8 +44,8 @@ impl Request {
         let mut stream = UnixStream::connect(socket)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(&[self as u8])?;
-        let (mut errno, mut space) =
-            ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut errno = [0];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         net::recvmsg(
             &stream,

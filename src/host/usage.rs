@@ -28,8 +28,10 @@ pub struct Usage {
 
 impl Usage {
     pub fn read(host: &HostFs) -> Option<Self> {
-        let (stat, meminfo) = (host.read("proc/stat").ok()?, host.read("proc/meminfo").ok()?);
-        let (vmstat, cgroup) = (host.read("proc/vmstat").unwrap_or_default(), Cgroup::top(host));
+        let stat = host.read("proc/stat").ok()?;
+        let meminfo = host.read("proc/meminfo").ok()?;
+        let vmstat = host.read("proc/vmstat").unwrap_or_default();
+        let cgroup = Cgroup::top(host);
         let bytes = |key| table_value(&meminfo, key).map(|kib| kib.saturating_mul(1024));
         let machine = Capacity { total: bytes("MemTotal")?, available: bytes("MemAvailable")? };
         let memory = cgroup.memory(machine);

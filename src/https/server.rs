@@ -132,7 +132,8 @@ async fn serve_connection<H: Handler>(
         peer.chain.set(chain.to_vec()).ok()?;
     }
     let service = service_fn(move |request| {
-        let (handler, peer) = (handler.clone(), peer.clone());
+        let handler = handler.clone();
+        let peer = peer.clone();
         Box::pin(async move { Ok::<_, Infallible>(handler.handle(request, &peer).await) })
     });
     let io = TokioIo::new(stream);

@@ -36,10 +36,8 @@ pub fn expired_token(token: &Token) -> Problem {
 
 /// The token is not sent: only its signature is checked.
 pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Result<Roots, Problem> {
-    let (anyone, deadline) = (
-        Client::new(Credential::trusting_anyone(server.clone())?),
-        Instant::now() + SIGNATURE_WAIT,
-    );
+    let anyone = Client::new(Credential::trusting_anyone(server.clone())?);
+    let deadline = Instant::now() + SIGNATURE_WAIT;
     let (text, signature) = loop {
         let mut data = fetch(&anyone).await?;
         match data.remove("kubeconfig").zip(data.remove(&discovery::signature_key(token))) {

@@ -100,7 +100,8 @@ impl Target {
 
     pub fn http(text: &str) -> Option<Self> {
         let url: Uri = text.parse().ok()?;
-        let (authority, host) = (url.authority()?.as_str(), url.host()?);
+        let authority = url.authority()?.as_str();
+        let host = url.host()?;
         let port = match url.scheme_str()? {
             "http" | "https" if authority != host => {
                 authority.strip_prefix(host)?.strip_prefix(':')?.parse().ok()?

@@ -63,7 +63,8 @@ fn warn_about(context: &Context, pod: &Metadata) {
 async fn finish(context: &Context, pod: &Metadata) {
     let path = format!("{}/{}", paths::namespaced(&pod.namespace, "pods"), pod.name);
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
-    let (name, mut retry) = (format!("{}/{}", pod.namespace, pod.name), Retry::default());
+    let name = format!("{}/{}", pod.namespace, pod.name);
+    let mut retry = Retry::default();
     loop {
         match context.client.write(Method::DELETE, &path, &options).await {
             Ok(IgnoredAny) => return info!("Finished deleting pod {name}, which never ran."),

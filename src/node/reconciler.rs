@@ -130,7 +130,9 @@ impl Reconciler {
 
     async fn keep_true(&mut self) {
         let pulse = self.context.monitor.watchdog.pulse();
-        let (mut rings, mut retry, mut node_watch) = (self.bell.listen(), Retry::default(), None);
+        let mut rings = self.bell.listen();
+        let mut retry = Retry::default();
+        let mut node_watch = None;
         loop {
             pulse.beat(STATUS_HEARTBEAT * 2);
             rings.mark_unchanged();
@@ -338,7 +340,8 @@ impl Reconciler {
         context.events.record(subject.clone(), Event::normal(how, &message));
         context.monitor.vitals.send_modify(|vitals| vitals.node = Some(subject.clone()));
         self.tenure = Some(Tenure { node: subject, since: Instant::now(), _loops: loops });
-        (self.was_registered, self.saw_rival) = (true, false);
+        self.was_registered = true;
+        self.saw_rival = false;
     }
 
     fn leave_off(&mut self, why: Option<Problem>) {

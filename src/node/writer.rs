@@ -51,8 +51,10 @@ impl Writer {
         desired: &Desired,
         unapplied: &[Problem],
     ) -> Result<Node, ApiError> {
-        let (desired, now) = (self.with_synced(desired, unapplied), Timestamp::now());
-        let (mut tried, mut result) = (None, Err(ApiError::NotFound));
+        let desired = self.with_synced(desired, unapplied);
+        let now = Timestamp::now();
+        let mut tried = None;
+        let mut result = Err(ApiError::NotFound);
         for include in refusal::CREATE_ATTEMPTS {
             let manifest = Some(write::creation(&desired, include, now).manifest());
             if manifest != tried {

@@ -233,7 +233,8 @@ mod tests {
 
     #[test]
     fn a_half_written_or_mismatched_pair_is_refused() {
-        let (pem, other) = (pem().into_bytes(), pem().into_bytes());
+        let other = pem().into_bytes();
+        let pem = pem().into_bytes();
         assert!(matches!(Identity::from_pem(&pem, &other), Err(PkiError::Mismatch)));
         for length in 0..pem.len() - 1 {
             assert!(Identity::from_pem(&pem[..length], &pem[..length]).is_err(), "{length}");

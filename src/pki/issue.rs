@@ -19,7 +19,8 @@ pub(super) fn set_validity(params: &mut CertificateParams, now: Timestamp, life:
         OffsetDateTime::from_unix_timestamp(now.as_second().saturating_add(offset.as_secs()))
             .unwrap_or(OffsetDateTime::UNIX_EPOCH)
     };
-    (params.not_before, params.not_after) = (at(-BACKDATE), at(life));
+    params.not_before = at(-BACKDATE);
+    params.not_after = at(life);
 }
 
 pub(super) fn subject(user: &str, group: Option<&str>) -> DistinguishedName {

@@ -120,7 +120,9 @@ mod tests {
         let parse = |text: &&str| {
             let (interface, net) = text.trim_end_matches('~').split_once(' ').unwrap();
             let net: ipnet::IpNet = net.parse().unwrap();
-            let (ip, prefix_length, stable) = (net.addr(), net.prefix_len(), !text.ends_with('~'));
+            let ip = net.addr();
+            let prefix_length = net.prefix_len();
+            let stable = !text.ends_with('~');
             InterfaceAddress { interface: interface.into(), ip, prefix_length, stable }
         };
         Network {

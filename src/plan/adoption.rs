@@ -104,7 +104,8 @@ impl Claim {
     /// The Node now names this process.
     pub fn confirmed(&mut self, node: &Node) {
         self.held_at.resource_version.clone_from(&node.metadata.resource_version);
-        (self.state, self.staleness) = (OwnershipState::Holding, StalenessTimer::default());
+        self.state = OwnershipState::Holding;
+        self.staleness = StalenessTimer::default();
     }
 
     pub fn is_waiting(&self) -> bool {

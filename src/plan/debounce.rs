@@ -72,7 +72,8 @@ mod tests {
     fn news(failures: u32, successes: u32, results: &str) -> String {
         let schedule =
             Schedule { interval: Duration::ZERO, timeout: Duration::ZERO, failures, successes };
-        let (mut verdict, start) = (Debouncer::default(), Instant::now());
+        let mut verdict = Debouncer::default();
+        let start = Instant::now();
         let observe = |(minute, result): (u64, char)| {
             let outcome = match result {
                 'p' => Outcome::Pass,

@@ -192,7 +192,8 @@ impl Entry {
 /// Puts `condition` in `conditions`, keeping the transition time unless its status changed.
 pub fn set_condition(conditions: &mut Vec<Condition>, mut condition: Condition, now: Timestamp) {
     let now = Some(whole_seconds(now));
-    (condition.last_heartbeat_time, condition.last_transition_time) = (now, now);
+    condition.last_heartbeat_time = now;
+    condition.last_transition_time = now;
     match conditions.iter_mut().find(|old| old.r#type == condition.r#type) {
         Some(old) => {
             if old.status == condition.status {

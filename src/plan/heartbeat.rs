@@ -41,7 +41,8 @@ mod tests {
     fn renew_time_rises_however_the_clock_steps() {
         let mut rng = fastrand::Rng::with_seed(3);
         let node = Metadata::named("n").reference("Node");
-        let (mut stored, mut last) = (None, None);
+        let mut stored = None;
+        let mut last = None;
         for _ in 0..1000 {
             let now = Timestamp::from_nanosecond(rng.i128(0..1 << 50)).unwrap();
             // A restart forgets what was sent; a deletion loses what was stored.
@@ -49,7 +50,8 @@ mod tests {
             let sent = serde_json::json!(renewed(current, &node, "me", sent, now));
             let lease: Lease = serde_json::from_value(sent).unwrap();
             assert!(lease.spec.renew_time > last);
-            (last, stored) = (lease.spec.renew_time, Some(lease));
+            last = lease.spec.renew_time;
+            stored = Some(lease);
         }
     }
 }

@@ -38,7 +38,8 @@ impl Toleration {
 /// If the DaemonSet would count `node`, the problem with the patch that prevents it.
 pub fn daemon_set(set: &DaemonSet, node: &Node) -> Option<Problem> {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-    let (pod, labels) = (&set.spec["template"]["spec"], &node.metadata.labels);
+    let pod = &set.spec["template"]["spec"];
+    let labels = &node.metadata.labels;
     let tolerations = Vec::<Toleration>::deserialize(&pod["tolerations"]).unwrap_or_default();
     let match_labels = BTreeMap::deserialize(&pod["nodeSelector"]).unwrap_or_default();
     let mut terms = pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]

@@ -223,7 +223,8 @@ mod tests {
 
     #[test]
     fn a_fault_ends_with_its_own_device_or_its_time() {
-        let (mut faults, start) = (Faults::default(), Timestamp::UNIX_EPOCH);
+        let mut faults = Faults::default();
+        let start = Timestamp::UNIX_EPOCH;
         let mut after = |message: &str, minute: i64| {
             let now = start + SignedDuration::from_mins(minute);
             faults.read(message, now);

@@ -27,7 +27,9 @@ pub struct LabelFile {
 }
 
 pub fn read(text: &str, dialect: Dialect, now: Timestamp) -> LabelFile {
-    let (mut parsed, mut expiry, mut hidden) = (LabelFile::default(), None, false);
+    let mut parsed = LabelFile::default();
+    let mut expiry = None;
+    let mut hidden = false;
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
         if let Some(comment) = line.strip_prefix('#').map(str::trim) {
             hidden |= comment == "+no-label";

@@ -73,7 +73,8 @@ pub fn restated_conditions(desired: &Desired, observed: &Node) -> Vec<Change> {
 
 /// `observed` with `changes` made, and with the record of them.
 pub fn apply(observed: &Node, owned: &Record, changes: &[Change], now: Timestamp) -> Node {
-    let (mut node, mut record) = (observed.clone(), owned.clone());
+    let mut node = observed.clone();
+    let mut record = owned.clone();
     for change in changes {
         match change {
             Change::Set(entry, _) => entry.set_on(&mut node, now),
@@ -90,7 +91,8 @@ pub fn apply(observed: &Node, owned: &Record, changes: &[Change], now: Timestamp
 
 /// The whole Node for a create, with the entries that `include` accepts.
 pub fn creation(desired: &Desired, include: impl Fn(&Change) -> bool, now: Timestamp) -> Node {
-    let (empty, owned) = (Node::named(&desired.name), Record::default());
+    let empty = Node::named(&desired.name);
+    let owned = Record::default();
     let registration = desired.registration_taints.iter().cloned().map(Entry::Taint);
     let mut changes = changes(desired, &empty, &owned);
     changes.extend(registration.map(|taint| Change::Set(taint, Source::Core)));
@@ -152,7 +154,8 @@ mod tests {
     }
 
     fn random_entry(rng: &mut Rng, writer: &str) -> Entry {
-        let (key, value) = (format!("{writer}/{}", rng.u8(..4)), rng.u8(..3));
+        let key = format!("{writer}/{}", rng.u8(..4));
+        let value = rng.u8(..3);
         match rng.u8(..5) {
             0 => Entry::label(key, value),
             1 => Entry::annotation(key, value),

@@ -58,8 +58,8 @@ impl Edit<'_> {
 
     /// What the writer asks for, in its kind's shape.
     pub fn proposal(&self, old: Option<&Value>) -> Result<Value> {
-        let (mut new, mut unknown) =
-            (old.filter(|_| self.form == Form::Patch).cloned().unwrap_or(json!({})), Vec::new());
+        let mut new = old.filter(|_| self.form == Form::Patch).cloned().unwrap_or(json!({}));
+        let mut unknown = Vec::new();
         json_patch::merge(&mut new, &self.body);
         let mut shaped = self.kind.schema.conform(&mut new, &mut unknown);
         if let Some(field) = unknown.first().filter(|_| self.strict) {
@@ -90,8 +90,8 @@ impl Edit<'_> {
         } else if !named || !agrees(&new["metadata"]["namespace"], &self.key.namespace) {
             Err(Status::bad_request("the object's name or namespace is not the one in the path"))
         } else {
-            (new["kind"], new["apiVersion"]) =
-                (self.kind.name.into(), self.kind.api_version().into());
+            new["kind"] = self.kind.name.into();
+            new["apiVersion"] = self.kind.api_version().into();
             copy(
                 "namespace",
                 &if self.kind.namespaced {
@@ -121,8 +121,8 @@ impl Edit<'_> {
             .iter()
             .for_each(|field| copy(field, &server_set, metadata));
         if self.kind.is(&kinds::SIGNING_REQUESTS) && new["spec"].is_object() {
-            (new["spec"]["username"], new["spec"]["groups"]) =
-                (json!(self.user.username), json!(self.user.groups));
+            new["spec"]["username"] = json!(self.user.username);
+            new["spec"]["groups"] = json!(self.user.groups);
             new["status"] = json!({});
         }
         self.check(new, None)
@@ -130,7 +130,8 @@ impl Edit<'_> {
 
     pub fn updated(&self, old: &Value) -> Result<Value> {
         let mut new = self.proposal(Some(old))?;
-        let (metadata, before) = (&mut new["metadata"], &old["metadata"]);
+        let metadata = &mut new["metadata"];
+        let before = &old["metadata"];
         let differs =
             |field: &str| metadata.get(field).is_some_and(|value| *value != before[field]);
         if differs("resourceVersion") || self.form == Form::Replace && differs("uid") {

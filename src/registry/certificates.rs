@@ -86,7 +86,9 @@ impl Certificates {
         names: Vec<String>,
     ) -> Result<Self, Problem> {
         let mut database = Database::open(folder)?;
-        let (authority, now, port) = (database.authority()?, Timestamp::now(), bound.port());
+        let authority = database.authority()?;
+        let now = Timestamp::now();
+        let port = bound.port();
         let public = names.first().map_or(bound.to_string(), |name| match name.parse::<IpAddr>() {
             Ok(ip) => SocketAddr::new(ip, port).to_string(),
             Err(_) => format!("{name}:{port}"),
@@ -143,10 +145,11 @@ mod tests {
     #[test]
     fn certificates_are_renewed_with_age_or_a_new_name_under_the_same_key() {
         let folder = tempfile::tempdir().unwrap();
-        let (state, bound) =
-            (StateDir::at(folder.path()), "127.0.0.1:1".parse::<SocketAddr>().unwrap());
+        let state = StateDir::at(folder.path());
+        let bound = "127.0.0.1:1".parse::<SocketAddr>().unwrap();
         Database::open_or_create(&state).unwrap();
-        let (names, now) = (names(bound.ip(), &[]), Timestamp::now());
+        let names = names(bound.ip(), &[]);
+        let now = Timestamp::now();
         let [first, second] =
             [(); 2].map(|()| Certificates::issue(&state, bound, names.clone()).unwrap());
         assert!(

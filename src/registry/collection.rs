@@ -110,7 +110,8 @@ mod tests {
     #[test]
     fn history_is_bounded_and_a_slow_watcher_is_dropped() {
         let mut collection = Collection::default();
-        let (slow, other) = (collection.subscribe(None), collection.subscribe(Some("other")));
+        let slow = collection.subscribe(None);
+        let other = collection.subscribe(Some("other"));
         for version in 1..=5000 {
             collection.publish(
                 Arc::new(Stored {

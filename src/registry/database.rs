@@ -172,8 +172,8 @@ impl Database {
                 connection.prepare("SELECT kind, namespace, name, version, json FROM objects")?;
             let mut rows = query.query([])?;
             while let Some(row) = rows.next()? {
-                let (version, json) =
-                    (row.get::<_, i64>(3)?.cast_unsigned(), Some(row.get::<_, Vec<u8>>(4)?.into()));
+                let version = row.get::<_, i64>(3)?.cast_unsigned();
+                let json = Some(row.get::<_, Vec<u8>>(4)?.into());
                 visit(Row {
                     kind: row.get(0)?,
                     namespace: row.get(1)?,

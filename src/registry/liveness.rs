@@ -51,7 +51,8 @@ impl Liveness {
         if now - std::mem::replace(&mut self.last_round, now) > LONGEST_ROUND {
             self.listening_since = now;
         }
-        let (earlier, mut writes) = (std::mem::take(&mut self.silent), Vec::new());
+        let earlier = std::mem::take(&mut self.silent);
+        let mut writes = Vec::new();
         for node in store.all(&kinds::NODES) {
             let lease = store.get(&kinds::LEASES, &Key::new(NODE_NAMESPACE, &node.key.name));
             if now - lease.as_ref().unwrap_or(&node).since.max(self.listening_since)

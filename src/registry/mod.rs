@@ -112,8 +112,9 @@ impl Running {
 
 impl Registry {
     async fn node_lifecycle_loop(self: Arc<Self>, monitor: Monitor) {
-        let (pulse, mut liveness, mut marking) =
-            (monitor.watchdog.pulse(), Liveness::new(), JoinSet::new());
+        let pulse = monitor.watchdog.pulse();
+        let mut liveness = Liveness::new();
+        let mut marking = JoinSet::new();
         loop {
             pulse.beat(ROUND);
             sleep(ROUND).await;
@@ -136,8 +137,9 @@ impl Registry {
     ) {
         loop {
             sleep(jittered(HOUR / 60, 0.9..1.1)).await;
-            let (own, address, configured) =
-                (self.certificates.borrow().clone(), self.address, configured.clone());
+            let own = self.certificates.borrow().clone();
+            let address = self.address;
+            let configured = configured.clone();
             let renewal = folder.off_thread(move |folder| {
                 let names = certificates::names(address.ip(), &configured);
                 (!own.serves(&names, jiff::Timestamp::now()))

@@ -41,8 +41,9 @@ pub fn node_of(user: &User) -> Option<&str> {
 }
 
 pub fn allows(user: &User, asked: &Attributes) -> bool {
-    let (verb, resource, subresource) =
-        (asked.verb.as_str(), asked.resource.as_str(), asked.subresource.as_str());
+    let verb = asked.verb.as_str();
+    let resource = asked.resource.as_str();
+    let subresource = asked.subresource.as_str();
     let reads = matches!(verb, "get" | "list" | "watch");
     let requests_certificates = (resource, subresource) == (kinds::SIGNING_REQUESTS.plural, "")
         && (reads || verb == "create");
@@ -65,8 +66,8 @@ pub fn allows(user: &User, asked: &Attributes) -> bool {
 }
 
 fn node_may(node: &str, asked: &Attributes, reads: bool) -> bool {
-    let (creates, edits) =
-        (asked.verb == "create", matches!(asked.verb.as_str(), "update" | "patch"));
+    let creates = asked.verb == "create";
+    let edits = matches!(asked.verb.as_str(), "update" | "patch");
     let own = asked.name == node;
     match (asked.resource.as_str(), asked.subresource.as_str()) {
         ("nodes", "") => creates || own && (reads || edits),
@@ -87,7 +88,8 @@ pub fn restrict(user: &User, kind: &Kind, new: &Value, old: Option<&Value>) -> R
     let Some(node) = node_of(user) else { return Ok(()) };
     let refuse =
         |what: &str| Err(Status::forbidden(format!("node {node:?} is not allowed to {what}")));
-    let (metadata, before) = (&new["metadata"], old.unwrap_or(&Value::Null));
+    let metadata = &new["metadata"];
+    let before = old.unwrap_or(&Value::Null);
     if kind.is(&kinds::EVENTS) {
         let own = |event: &Value| {
             event["involvedObject"]["kind"] == "Node" && event["involvedObject"]["name"] == node
@@ -109,7 +111,8 @@ pub fn restrict(user: &User, kind: &Kind, new: &Value, old: Option<&Value>) -> R
     if !kind.is(&kinds::NODES) {
         return Ok(());
     }
-    let (labels, old_labels) = (&metadata["labels"], &before["metadata"]["labels"]);
+    let labels = &metadata["labels"];
+    let old_labels = &before["metadata"]["labels"];
     let keys = entries(labels).chain(entries(old_labels)).map(|(key, _)| key);
     let restricted: Vec<_> =
         keys.filter(|key| is_restricted_label(key) && labels[*key] != old_labels[*key]).collect();

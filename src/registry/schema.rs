@@ -75,8 +75,8 @@ impl Schema {
         value: &mut Value,
         unknown: &mut Vec<String>,
     ) -> Result<(), FieldError> {
-        let (known, under) =
-            (unknown.len(), |path: &str| format!("{name}.{path}").trim_end_matches('.').to_owned());
+        let known = unknown.len();
+        let under = |path: &str| format!("{name}.{path}").trim_end_matches('.').to_owned();
         let result = self.conform(value, unknown);
         unknown[known..].iter_mut().for_each(|path| *path = under(path));
         result.map_err(|error| FieldError::new(under(&error.field), error.why))

@@ -82,7 +82,8 @@ pub fn decide(registry: &Registry, stored: &mut Value) {
             .get(&kinds::NODES, &Key::new("", name))
             .is_some_and(|node| adoption::is_live(&node.parse::<Node>()))
     };
-    let (own, now) = (registry.certificates.borrow().clone(), Timestamp::now());
+    let own = registry.certificates.borrow().clone();
+    let now = Timestamp::now();
     let life = object
         .spec
         .expiration_seconds

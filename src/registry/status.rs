@@ -71,7 +71,8 @@ impl Status {
     }
 
     fn about(code: StatusCode, kind: &Kind, name: &str, what: &str) -> Self {
-        let (plural, name) = (kind.plural, one_line(name, 300));
+        let plural = kind.plural;
+        let name = one_line(name, 300);
         let details = json!({"name": name, "group": kind.group, "kind": plural});
         Self { details, ..Self::new(code, format!("{plural} {name:?} {what}")) }
     }

@@ -89,8 +89,8 @@ impl Store {
                 );
             }
         })?;
-        let (memory, (queue, writes)) =
-            (Arc::new(Mutex::new(Memory { version, collections })), mpsc::channel(BATCH));
+        let memory = Arc::new(Mutex::new(Memory { version, collections }));
+        let (queue, writes) = mpsc::channel(BATCH);
         let committer = Committer {
             memory: memory.clone(),
             database: Arc::new(Mutex::new(database)),
@@ -135,10 +135,13 @@ impl Committer {
     async fn run(mut self, mut writes: mpsc::Receiver<(Write, oneshot::Sender<WriteResult>)>) {
         let mut batch = Vec::new();
         while writes.recv_many(&mut batch, BATCH).await > 0 {
-            let (mut version, mut touched) = (lock(&self.memory).version, HashSet::new());
-            let (mut staged, mut rows) = (Vec::new(), Vec::new());
+            let mut version = lock(&self.memory).version;
+            let mut touched = HashSet::new();
+            let mut staged = Vec::new();
+            let mut rows = Vec::new();
             for (write, answer) in batch.drain(..) {
-                let (kind, effect) = (write.kind, write.effect);
+                let kind = write.kind;
+                let effect = write.effect;
                 let stored = match self.stage(write, version + 1) {
                     Ok(Some(stored)) if touched.insert((kind.plural, stored.key.clone())) => stored,
                     unstaged => {
@@ -150,10 +153,8 @@ impl Committer {
                 let durable =
                     effect != Effect::KeepInMemory || version > self.saved + UNSAVED_VERSIONS;
                 if durable {
-                    let (Key { namespace, name }, json) = (
-                        stored.key.clone(),
-                        (effect != Effect::Delete).then(|| stored.json.clone()),
-                    );
+                    let Key { namespace, name } = stored.key.clone();
+                    let json = (effect != Effect::Delete).then(|| stored.json.clone());
                     rows.push(Row { kind: kind.plural.into(), namespace, name, version, json });
                 }
                 staged.push((kind, stored, effect, durable, answer));
@@ -232,7 +233,8 @@ pub async fn holding(kinds: &[&'static Kind]) -> (Store, tempfile::TempDir) {
     let (store, committer) = Store::open(database.unwrap(), Board::default()).unwrap();
     tokio::spawn(committer);
     for &kind in kinds {
-        let (key, object) = (Key::new("", "a"), serde_json::json!({"metadata": {"name": "a"}}));
+        let key = Key::new("", "a");
+        let object = serde_json::json!({"metadata": {"name": "a"}});
         store.write(Write { kind, key, basis: None, object, effect: Effect::Save }).await.unwrap();
     }
     (store, folder)

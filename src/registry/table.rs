@@ -125,8 +125,8 @@ fn age(time: &Value) -> String {
 /// A Table with no rows yet.
 pub fn heading(columns: Columns, metadata: Value) -> Value {
     let define = |(heading, _): &(&str, _)| {
-        let (format, priority) =
-            (if *heading == "Name" { "name" } else { "" }, u8::from(heading.starts_with('+')));
+        let format = if *heading == "Name" { "name" } else { "" };
+        let priority = u8::from(heading.starts_with('+'));
         json!({
             "name": heading.trim_start_matches('+'),
             "type": "string",

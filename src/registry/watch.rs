@@ -46,10 +46,8 @@ impl<Allowed: Fn() -> bool> Watch<Allowed> {
     }
 
     async fn bookmark(&self, version: u64, annotations: Value) -> Option<()> {
-        let (kind, metadata) = (
-            self.view.kind,
-            json!({"resourceVersion": version.to_string(), "annotations": annotations}),
-        );
+        let kind = self.view.kind;
+        let metadata = json!({"resourceVersion": version.to_string(), "annotations": annotations});
         let object =
             json!({"kind": kind.name, "apiVersion": kind.api_version(), "metadata": metadata});
         self.out.send(line("BOOKMARK", object.to_string().as_bytes())).await.ok()
@@ -62,8 +60,8 @@ pub fn watch(
     view: View,
     allowed: impl Fn() -> bool + Send + Sync + 'static,
 ) -> Result<Reply> {
-    let (marks_start, bookmarks) =
-        (request.flag("sendInitialEvents"), request.flag("allowWatchBookmarks"));
+    let marks_start = request.flag("sendInitialEvents");
+    let bookmarks = request.flag("allowWatchBookmarks");
     let from = request.number("resourceVersion")?.filter(|_| !marks_start);
     let end = Instant::now()
         + request.number("timeoutSeconds")?.map_or(LONGEST, Duration::from_secs).min(LONGEST);

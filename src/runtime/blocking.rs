@@ -51,7 +51,8 @@ mod tests {
     async fn a_stuck_job_holds_one_thread_until_it_ends() {
         let (release, stuck) = std::sync::mpsc::channel::<()>();
         let mut worker = Worker::default();
-        let (brief, long) = (Duration::from_millis(10), Duration::from_secs(60));
+        let brief = Duration::from_millis(10);
+        let long = Duration::from_secs(60);
         assert_eq!(worker.run(brief, move || stuck.recv().is_ok()).await, None);
         assert_eq!(worker.run(long, || true).await, None);
         drop(release);

@@ -81,7 +81,8 @@ impl Board {
             // Several loops meet one outage, and the first speaks for all.
             let told = board.values().any(|other| other.logged && other.is_same(&problem));
             if let Some(line) = open.occur().filter(|_| !told) {
-                let (reason, age) = (&problem.reason, human_duration(open.since.elapsed()));
+                let reason = &problem.reason;
+                let age = human_duration(open.since.elapsed());
                 match line {
                     Line::Notice => info!(reason, "{}. Trying again.", problem.cause),
                     Line::Warning => warn!(reason, "{problem}"),

@@ -20,7 +20,8 @@ pub fn start(fields: &[(&str, &str)]) {
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level.unwrap_or(Level::INFO));
     let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journal = journal.map(|layer| {
-        let (info, debug) = (Priority::Informational, Priority::Debug);
+        let info = Priority::Informational;
+        let debug = Priority::Debug;
         layer
             .with_field_prefix(None)
             .with_priority_mappings(PriorityMappings { info, debug, ..PriorityMappings::new() })
@@ -49,7 +50,8 @@ impl<S: Subscriber> Layer<S> for Stderr {
                 message = one_line(&format!("{value:?}"), 8192);
             }
         });
-        let (now, level) = (jiff::Timestamp::now(), event.metadata().level());
+        let now = jiff::Timestamp::now();
+        let level = event.metadata().level();
         // A closed stderr must not stop the service.
         let _ = io::Write::write_all(
             &mut io::stderr(),

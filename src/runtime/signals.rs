@@ -15,8 +15,8 @@ pub fn hangups() -> Result<Signal, Problem> {
 
 /// Catches SIGTERM and SIGINT from now on. The future ends at the first.
 pub fn stop_requested() -> Result<impl Future<Output = ()>, Problem> {
-    let (mut terminate, mut interrupt) =
-        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    let mut terminate = catch(SignalKind::terminate())?;
+    let mut interrupt = catch(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -112,7 +112,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_stuck_loop_starves_the_watchdog() {
         let watchdog = Watchdog::default();
-        let (sleeping, stuck) = (watchdog.pulse(), watchdog.pulse());
+        let sleeping = watchdog.pulse();
+        let stuck = watchdog.pulse();
         sleeping.beat(Duration::from_secs(3600));
         assert!(watchdog.all_turning());
         tokio::time::advance(WatchdogHandle::WORK).await;

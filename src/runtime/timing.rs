@@ -93,7 +93,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_rate_limit_allows_its_burst_and_then_its_rate() {
-        let (mut limit, start) = (RateLimit::new(3, SECOND), Instant::now());
+        let mut limit = RateLimit::new(3, SECOND);
+        let start = Instant::now();
         assert_eq!([(); 4].map(|()| limit.allow()), [true, true, true, false]);
         limit.acquire().await;
         limit.acquire().await;

@@ -169,8 +169,8 @@ fn campaign(site: Site) {
     let setting = |name, default| {
         std::env::var(name).map_or(default, |text: String| text.parse::<u64>().unwrap())
     };
-    let (mut agent, relay) =
-        (Agent::unjoined(&site, NODE, "labels.pool = 'a'"), Relay::to(site.port));
+    let mut agent = Agent::unjoined(&site, NODE, "labels.pool = 'a'");
+    let relay = Relay::to(site.port);
     let state = agent.file("state").display().to_string();
     run(&format!("mkdir {state}; mount -t tmpfs -o size=1m tmpfs {state}"));
     agent.store_credential(&site, &relay.url(), -300, 10_000_000);
@@ -209,7 +209,8 @@ fn on_the_registry() {
 #[test]
 fn reloads_and_reconnects_leak_neither_memory_nor_descriptors() {
     let registry = Registry::start();
-    let (relay, mut agent) = (Relay::to(registry.port), Agent::new(&registry, "steady", ""));
+    let relay = Relay::to(registry.port);
+    let mut agent = Agent::new(&registry, "steady", "");
     agent.connect_through(&registry, &relay.url());
     agent.start().wait_until_current();
     let state = hostlet::runtime::state::StateDir::at(agent.file("state"));
@@ -227,7 +228,8 @@ fn reloads_and_reconnects_leak_neither_memory_nor_descriptors() {
         agent.wait_until_current();
         (agent.status_figure("RssAnon"), agent.descriptors())
     };
-    let ((warm, descriptors), (last, descriptors_then)) = (after(1), after(10));
+    let (warm, descriptors) = after(1);
+    let (last, descriptors_then) = after(10);
     assert!(
         last < warm + 512 && descriptors_then <= descriptors + 2,
         "{warm} to {last} KiB, {descriptors} to {descriptors_then}"

@@ -27,8 +27,8 @@ fn a_bound_pod_is_warned_and_a_drain_completes() {
 
 #[test]
 fn daemon_sets_that_tolerate_everything_put_no_pod_on_it() {
-    let (admin, _agent) =
-        (&cluster().admin, Agent::registered(cluster(), "daemons", "labels.daemons = 1"));
+    let admin = &cluster().admin;
+    let _agent = Agent::registered(cluster(), "daemons", "labels.daemons = 1");
     let sets = "/apis/apps/v1/namespaces/default/daemonsets";
     for (name, os) in [("linux-only", json!("linux")), ("anywhere", Value::Null)] {
         let spec = pod_spec(json!({"nodeSelector": {"daemons": "1", "kubernetes.io/os": os}}));

@@ -11,7 +11,8 @@ fn neither_undoes_the_other_and_a_dead_kubelet_still_shows() {
     let cluster = Kubernetes::start()
         .with_controllers("--node-monitor-grace-period=25s --node-monitor-period=1s")
         .with_bootstrap();
-    let (admin, mut agent) = (&cluster.admin, Agent::new(&cluster, "worker", CONFIG));
+    let admin = &cluster.admin;
+    let mut agent = Agent::new(&cluster, "worker", CONFIG);
     let complete = || {
         admin.wait_for_node("worker", "to have both writers' entries", |node| {
             [node.is_true("Ready"), node.is_true("Down")] == [Some(true); 2]

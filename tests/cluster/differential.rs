@@ -96,9 +96,10 @@ fn object(rng: &mut Rng, collection: &str, name: &str) -> Value {
 
 /// The method, the object's path, what follows it, and the body.
 fn request(rng: &mut Rng) -> (&'static str, String, String, Value) {
-    let (collection, name) =
-        (if rng.u8(..3) == 0 { LEASES } else { NODES }, format!("diff-{}", rng.u8(..4)));
-    let (path, mut body) = (format!("{collection}/{name}"), object(rng, collection, &name));
+    let collection = if rng.u8(..3) == 0 { LEASES } else { NODES };
+    let name = format!("diff-{}", rng.u8(..4));
+    let path = format!("{collection}/{name}");
+    let mut body = object(rng, collection, &name);
     let subresource = if collection == NODES && rng.bool() { "/status" } else { "" }.to_owned();
     match rng.u8(..12) {
         0..3 => ("POST", collection.into(), String::new(), body),
@@ -172,8 +173,11 @@ fn comparable(value: &Value) -> Value {
 #[test]
 fn the_registry_answers_as_kubernetes_does() {
     // The shared cluster's controllers would write to these Nodes too.
-    let (kubernetes, registry) = (Kubernetes::start(), Registry::start());
-    let (mut rng, mut codes, mut differences) = (Rng::with_seed(5), HashMap::new(), Vec::new());
+    let kubernetes = Kubernetes::start();
+    let registry = Registry::start();
+    let mut rng = Rng::with_seed(5);
+    let mut codes = HashMap::new();
+    let mut differences = Vec::new();
     for _ in 0..1500 {
         let (method, path, rest, body) = request(&mut rng);
         let [theirs, ours] = [&kubernetes.admin, &registry.admin].map(|api| {

@@ -58,7 +58,8 @@ fn harm_to_the_cluster_is_found_and_its_patch_works() {
     assert_has(&output.stdout, "update leases.coordination.k8s.io");
 
     cluster.kubectl("delete clusterrolebinding kubeadm:node-autoapprove-bootstrap");
-    let (unapproved, join) = (Agent::unjoined(&cluster, "unapproved", ""), cluster.join_command());
+    let unapproved = Agent::unjoined(&cluster, "unapproved", "");
+    let join = cluster.join_command();
     let stuck = unapproved.run(&format!("{join} --timeout 6s"));
     assert_eq!(stuck.code, Some(1));
     cluster.kubectl(stuck.stderr.split("run: kubectl ").nth(1).unwrap());

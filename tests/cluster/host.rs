@@ -111,7 +111,8 @@ fn odd_host_strings_do_not_stop_registration() {
 #[test]
 fn a_devices_label_goes_only_when_the_device_does() {
     const GPU: &str = "feature.node.kubernetes.io/pci-0302_10de.present";
-    let (admin, mut agent) = (&cluster().admin, Agent::new(cluster(), "gpu", ""));
+    let admin = &cluster().admin;
+    let mut agent = Agent::new(cluster(), "gpu", "");
     agent.write("pci/devices/0/class", "0x030200");
     agent.write("pci/devices/0/vendor", "0x10de");
     let pci = agent.file("pci").display().to_string();

@@ -22,10 +22,8 @@ fn node_exporter(flags: &str) -> (Process, u16) {
 
 #[test]
 fn host_metrics_are_node_exporters_and_pass_promtool_as_well() {
-    let (agent, (_exporter, port)) = (
-        Agent::registered(cluster(), "compared", "endpoint.listen = '0.0.0.0:0'"),
-        node_exporter(""),
-    );
+    let agent = Agent::registered(cluster(), "compared", "endpoint.listen = '0.0.0.0:0'");
+    let (_exporter, port) = node_exporter("");
     let endpoint = agent.port();
     let ours = || cluster().admin.fetch_from(endpoint, "/metrics").body;
     assert!(metrics::compare(|| metrics::scrape_plain(port), ours).len() > 250);
@@ -102,10 +100,8 @@ fn prometheus_discovers_the_node_and_scrapes_it_verified_under_the_shipped_right
 #[test]
 fn a_flood_keeps_out_neither_the_heartbeat_nor_a_scrape_and_spares_the_api_server() {
     let agent = Agent::registered(cluster(), "flooded", "");
-    let (port, reader) = (
-        agent.port(),
-        cluster().with_token(&cluster().reader_token("flood-reader", "nodes/metrics")),
-    );
+    let port = agent.port();
+    let reader = cluster().with_token(&cluster().reader_token("flood-reader", "nodes/metrics"));
     let half_a_handshake = |_| {
         let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
         let _ = stream.write_all(&[22, 3, 1, 2, 0, 1]);
@@ -114,7 +110,8 @@ fn a_flood_keeps_out_neither_the_heartbeat_nor_a_scrape_and_spares_the_api_serve
     let _idle: Vec<_> = (0..2000).map(half_a_handshake).collect();
     assert!(agent.descriptors() < 300);
 
-    let (started, flooding) = (std::time::Instant::now(), std::sync::atomic::AtomicBool::new(true));
+    let started = std::time::Instant::now();
+    let flooding = std::sync::atomic::AtomicBool::new(true);
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {

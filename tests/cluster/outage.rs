@@ -8,7 +8,8 @@ use crate::support::*;
 fn ready_returns_after_the_host_or_the_server_was_away() {
     let cluster = Kubernetes::start()
         .with_controllers("--node-monitor-grace-period=15s --node-monitor-period=1s");
-    let (admin, relay) = (&cluster.admin, Relay::to(cluster.port));
+    let admin = &cluster.admin;
+    let relay = Relay::to(cluster.port);
     let mut agent =
         Agent::new(&cluster, "away", "labels.a = 1\nnode.provider_id = 'hostlet://away'");
     agent.connect_through(&cluster, &relay.url());

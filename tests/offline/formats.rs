@@ -39,7 +39,8 @@ fn a_registry_opens_with_the_records_of_its_node_and_its_set() {
 
 #[test]
 fn an_agents_state_folder_opens() {
-    let (system, cluster) = (hostlet::host::facts::system(&Default::default()), crate::cluster());
+    let system = hostlet::host::facts::system(&Default::default());
+    let cluster = crate::cluster();
     let mut agent = Agent::new(cluster, "old", "");
     agent.write("hostlet.d/00-test.toml", "endpoint.enabled = false");
     for name in ["node.json", "kernel.json"] {

@@ -94,7 +94,8 @@ fn no_text_makes_a_parser_panic() {
 
 #[test]
 fn no_kernel_table_makes_a_reader_panic() {
-    let (mut rng, root) = (Rng::with_seed(8), tempfile::tempdir().unwrap());
+    let mut rng = Rng::with_seed(8);
+    let root = tempfile::tempdir().unwrap();
     let files = [
         "stat",
         "meminfo",
@@ -122,8 +123,9 @@ fn no_kernel_table_makes_a_reader_panic() {
 
 #[test]
 fn no_request_stops_the_registry_or_the_endpoint_or_spoils_a_list() {
-    let (admin, _agent, mut rng) =
-        (&cluster().admin, Agent::registered(cluster(), "agent", ""), Rng::with_seed(8));
+    let admin = &cluster().admin;
+    let _agent = Agent::registered(cluster(), "agent", "");
+    let mut rng = Rng::with_seed(8);
     let node = json!({"metadata": {"name": "a", "labels": {"b": "c"}}, "spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]},
         "status": {"capacity": {"cpu": 2}, "conditions": [{"type": "A", "lastTransitionTime": "2030-01-01T00:00:00Z"}]}});
     let set = json!({

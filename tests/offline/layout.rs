@@ -14,7 +14,8 @@ fn sources(folder: &Path) -> Vec<(String, String)> {
 fn imports(source: &str) -> Vec<String> {
     let mut names = Vec::new();
     for path in source.split("crate::").skip(1) {
-        let (mut depth, mut at_start) = (0, true);
+        let mut depth = 0;
+        let mut at_start = true;
         for token in path.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_') {
             let word = token.trim_end_matches(|c: char| !c.is_alphanumeric());
             if at_start && !word.is_empty() {

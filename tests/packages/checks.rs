@@ -18,8 +18,8 @@ fn checks_see_the_host_and_not_the_agents_key() {
         check("Key", "command = ['cat', '/etc/hostlet/secret']"),
         check("State", "command = ['cat', '/var/lib/hostlet/node.json']"),
     ];
-    let (admin, machine) =
-        (&cluster().admin, Machine::registered(cluster(), "sandboxed", &config.concat()));
+    let admin = &cluster().admin;
+    let machine = Machine::registered(cluster(), "sandboxed", &config.concat());
     let message = |kind, status| {
         admin
             .wait_for_condition("sandboxed", kind, Some(status))
@@ -49,7 +49,8 @@ fn checks_see_the_host_and_not_the_agents_key() {
 
 #[test]
 fn a_companion_follows_the_kubelets_credential_as_it_rotates() {
-    let (_kubelet, machine) = (Kubelet::start(cluster(), "beside"), Machine::boot());
+    let _kubelet = Kubelet::start(cluster(), "beside");
+    let machine = Machine::boot();
     machine.install(Format::Deb, 1);
     let rotate = |serial: u32| {
         machine.write(

@@ -30,8 +30,8 @@ fn root_joins_and_the_service_can_read_what_it_stored() {
 
 #[test]
 fn metrics_under_the_unit_are_node_exporters_outside_it() {
-    let (machine, port) =
-        (Machine::registered(cluster(), "exported", "endpoint.listen = '0.0.0.0:0'"), free_port());
+    let machine = Machine::registered(cluster(), "exported", "endpoint.listen = '0.0.0.0:0'");
+    let port = free_port();
     std::fs::copy(
         "/usr/bin/prometheus-node-exporter",
         machine.path("/usr/bin/prometheus-node-exporter"),

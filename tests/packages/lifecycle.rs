@@ -27,7 +27,8 @@ fn lifecycle(format: Format, name: &str, port: &str) {
     registers(machine, name);
     reloads(machine, name);
 
-    let (admin, before) = (&cluster().admin, cluster().admin.node(name).unwrap());
+    let admin = &cluster().admin;
+    let before = cluster().admin.node(name).unwrap();
     let watch = admin.watch_node(name);
     comes_back(machine);
     upgrades(machine, format);

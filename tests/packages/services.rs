@@ -7,7 +7,8 @@ use crate::{
 
 #[test]
 fn the_registry_is_off_until_enabled_and_then_takes_its_own_host() {
-    let (machine, port) = (Machine::boot(), free_port());
+    let machine = Machine::boot();
+    let port = free_port();
     machine.install(Format::Deb, 1);
     assert_eq!(
         machine.try_run("systemctl is-active hostlet-registry hostlet-controller").stdout,
@@ -37,7 +38,8 @@ fn the_registry_is_off_until_enabled_and_then_takes_its_own_host() {
 
 #[test]
 fn the_controller_runs_as_its_own_user() {
-    let (cluster, machine) = (crate::cluster(), Machine::boot());
+    let cluster = crate::cluster();
+    let machine = Machine::boot();
     machine.install(Format::Deb, 1);
     machine.write(
         "/etc/hostlet/hostlet.d/10.toml",

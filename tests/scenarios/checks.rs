@@ -19,10 +19,9 @@ fn message(name: &str, kind: &str, status: Option<bool>) -> String {
 
 #[test]
 fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
-    let (admin, mut agent) = (
-        &cluster().admin,
-        Agent::new(cluster(), "checked", &check("Down", "command = ['../probe']\nfailures = 3")),
-    );
+    let admin = &cluster().admin;
+    let mut agent =
+        Agent::new(cluster(), "checked", &check("Down", "command = ['../probe']\nfailures = 3"));
     agent.script("probe", "echo run >>runs; date +'down at %N'; exit 2");
     agent.start();
     assert_has(message("checked", "Down", Some(true)), "down at");
@@ -35,13 +34,13 @@ fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
     let theirs = hostlet::model::node::Condition::new("Theirs", true, "Other", "");
     admin.edit_node("checked", "/status", |node| node.status.conditions.push(theirs.clone()));
 
-    let (before, watch) = (admin.node("checked").unwrap(), admin.watch_node("checked"));
+    let before = admin.node("checked").unwrap();
+    let watch = admin.watch_node("checked");
     let runs = |agent: &Agent| fs::read_to_string(agent.file("runs")).unwrap().lines().count();
     let so_far = runs(agent.start());
     wait_until("many more runs", || runs(&agent) > so_far + 20);
-    let (versions, since) = (watch.so_far(), |node: &Node| {
-        node.condition("Down").map(|c| (c.is_true(), c.last_transition_time))
-    });
+    let versions = watch.so_far();
+    let since = |node: &Node| node.condition("Down").map(|c| (c.is_true(), c.last_transition_time));
     assert!(
         versions.len() < 8 && versions.iter().all(|node| since(node) == since(&before)),
         "{}",
@@ -59,7 +58,8 @@ fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
 
 #[test]
 fn ports_urls_mounts_and_exit_codes_are_judged() {
-    let (listener, closed) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let closed = free_port();
     let open = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -129,14 +129,11 @@ fn bad_scripts_are_cut_off_and_leave_nothing_behind() {
 
 #[test]
 fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
-    let (admin, mut agent) = (
-        &cluster().admin,
-        Agent::new(
-            cluster(),
-            "kernel",
-            &check("Nvme", "kernel_log = 'nvme\\d+: .*timeout'\nfailures = 2")
-                .replace("100ms", "3s"),
-        ),
+    let admin = &cluster().admin;
+    let mut agent = Agent::new(
+        cluster(),
+        "kernel",
+        &check("Nvme", "kernel_log = 'nvme\\d+: .*timeout'\nfailures = 2").replace("100ms", "3s"),
     );
     let mut log = agent.kernel_log();
     agent.start();

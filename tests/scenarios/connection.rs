@@ -19,7 +19,8 @@ fn an_absent_server_is_waited_for() {
 
 #[test]
 fn a_silent_connection_is_replaced_for_the_lease_and_the_watch() {
-    let (admin, relay) = (&cluster().admin, Relay::to(cluster().port));
+    let admin = &cluster().admin;
+    let relay = Relay::to(cluster().port);
     let mut agent = Agent::new(cluster(), "silent", "labels.a = 1\nnode.resync = '1h'");
     agent.connect_through(cluster(), &relay.url());
     agent.start().wait_until_current();

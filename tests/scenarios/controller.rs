@@ -39,7 +39,8 @@ fn a_counted_set_moves_on_failure_holds_in_an_outage_and_removes_exactly_its_own
 
 #[test]
 fn a_failing_check_taints_its_node_and_disagreements_get_a_condition() {
-    let (site, taint) = (site(""), Taint::new("db-down", "", "NoSchedule"));
+    let site = site("");
+    let taint = Taint::new("db-down", "", "NoSchedule");
     let mut agent = Agent::new(
         &site,
         "db",
@@ -109,8 +110,10 @@ fn hosts(names: &[&str], port: u16) -> String {
 
 #[test]
 fn an_agentless_host_is_ready_while_it_answers_and_yields_to_an_agent() {
-    let (site, port) = (site("--hosts"), free_port());
-    let (admin, answering) = (&site.admin, answer_on(port));
+    let site = site("--hosts");
+    let port = free_port();
+    let admin = &site.admin;
+    let answering = answer_on(port);
     site.add_node("worker");
     let worker = admin.node("worker");
     site.controller().reconfigure(&hosts(&["nas", "worker"], port));
@@ -152,10 +155,11 @@ fn an_agentless_host_is_ready_while_it_answers_and_yields_to_an_agent() {
 
 #[test]
 fn dropped_hosts_are_deleted_only_by_opt_in_and_within_the_cap() {
-    let (site, port) = (site("--hosts --prune"), free_port());
-    let (_answering, list) = (answer_on(port), |names: &[&str], prune: u32| {
-        format!("controller.prune = {prune}\n{}", hosts(names, port))
-    });
+    let site = site("--hosts --prune");
+    let port = free_port();
+    let _answering = answer_on(port);
+    let list =
+        |names: &[&str], prune: u32| format!("controller.prune = {prune}\n{}", hosts(names, port));
     site.controller().reconfigure(&list(&["a", "b", "c", "d"], 0));
     wait_until("four Nodes", || site.labelled("kind").len() == 4);
     site.controller().reconfigure(&list(&["e"], 0));

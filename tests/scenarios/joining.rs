@@ -19,12 +19,13 @@ fn invitation() -> [String; 3] {
 
 #[test]
 fn the_printed_command_joins_a_running_agent_once() {
-    let (mut agent, command) = (Agent::unjoined(cluster(), "joiner", ""), cluster().join_command());
+    let mut agent = Agent::unjoined(cluster(), "joiner", "");
+    let command = cluster().join_command();
     assert_has(agent.start().wait_for_problem("NotConfigured"), "hostlet join");
     let output = agent.run(&command).ok();
     assert_has(&output, "Registered as Node joiner");
-    let (file, token) =
-        (agent.file("state/kubeconfig"), command.split_whitespace().nth(3).unwrap());
+    let file = agent.file("state/kubeconfig");
+    let token = command.split_whitespace().nth(3).unwrap();
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     let stored = fs::read_to_string(&file).unwrap();
     assert!(![&output, &stored, &agent.log()].iter().any(|text| text.contains(&token[7..])));
@@ -36,8 +37,8 @@ fn the_printed_command_joins_a_running_agent_once() {
 
 #[test]
 fn each_way_to_fail_is_explained_and_stores_nothing() {
-    let ([server, token, hash], agent) =
-        (invitation(), Agent::unjoined(cluster(), "refused-joiner", ""));
+    let [server, token, hash] = invitation();
+    let agent = Agent::unjoined(cluster(), "refused-joiner", "");
     let join =
         |token: &str, trust: &str| agent.run(&format!("join {server} --token {token} {trust}"));
     let pin = format!("--discovery-token-ca-cert-hash {hash}");
@@ -96,8 +97,8 @@ fn a_certificate_is_rotated_before_it_expires() {
 
 #[test]
 fn a_host_that_was_off_past_expiry_joins_again_once_it_has_a_token() {
-    let ([server, token, hash], mut agent) =
-        (invitation(), Agent::unjoined(cluster(), "overslept", ""));
+    let [server, token, hash] = invitation();
+    let mut agent = Agent::unjoined(cluster(), "overslept", "");
     agent.store_credential(cluster(), &cluster().url(), -200, -100);
     assert_has(agent.start().wait_for_problem("CertificateExpired"), "hostlet join");
     agent.write("token", &format!("{token}\r\n"));
@@ -179,10 +180,8 @@ fn one_serving_request_waits_across_restarts_and_a_new_address_makes_another() {
 
 #[test]
 fn a_certificate_in_files_is_served_and_half_of_one_is_not() {
-    let (mut agent, pem) = (
-        Agent::new(cluster(), "given", "endpoint.certificate = '../tls.pem'"),
-        cluster().authority.issue_for_server(&["given"]),
-    );
+    let mut agent = Agent::new(cluster(), "given", "endpoint.certificate = '../tls.pem'");
+    let pem = cluster().authority.issue_for_server(&["given"]);
     agent.write("tls.pem", &pem);
     agent.start().wait_until_current();
     agent.write("tls.pem", &pem[..pem.len() / 2]);

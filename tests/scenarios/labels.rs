@@ -8,7 +8,8 @@ const KERNEL: &str = "feature.node.kubernetes.io/kernel-version.full";
 
 #[test]
 fn hardware_labels_are_on_by_default_and_a_source_can_be_switched_off() {
-    let (admin, agent) = (&cluster().admin, Agent::registered(cluster(), "hardware", ""));
+    let admin = &cluster().admin;
+    let agent = Agent::registered(cluster(), "hardware", "");
     assert!(admin.node("hardware").unwrap().metadata.labels.contains_key(KERNEL));
     agent.reconfigure("hardware.disable = ['kernel']");
     let node = admin.wait_for_label("hardware", KERNEL, None);
@@ -17,10 +18,9 @@ fn hardware_labels_are_on_by_default_and_a_source_can_be_switched_off() {
 
 #[test]
 fn label_files_are_followed_and_a_bad_line_costs_only_itself() {
-    let (admin, agent) = (
-        &cluster().admin,
-        Agent::registered(cluster(), "files", "node.resync = '1h'\nlabels.'a.b/fixed' = 'config'"),
-    );
+    let admin = &cluster().admin;
+    let agent =
+        Agent::registered(cluster(), "files", "node.resync = '1h'\nlabels.'a.b/fixed' = 'config'");
     let expiry = jiff::Timestamp::now() + seconds(5);
     agent.write("features.d/.draft", "a.b/draft");
     agent.write(
@@ -51,13 +51,11 @@ fn label_files_are_followed_and_a_bad_line_costs_only_itself() {
 
 #[test]
 fn a_source_that_cannot_be_read_keeps_its_labels_across_restarts() {
-    let (admin, mut agent) = (
-        &cluster().admin,
-        Agent::new(
-            cluster(),
-            "unread",
-            "[[label_commands]]\ncommand = ['../role']\ninterval = '200ms'",
-        ),
+    let admin = &cluster().admin;
+    let mut agent = Agent::new(
+        cluster(),
+        "unread",
+        "[[label_commands]]\ncommand = ['../role']\ninterval = '200ms'",
     );
     agent.script("role", "echo role=replica");
     agent.write("features.d/a", "a.b/c");

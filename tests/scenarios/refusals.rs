@@ -48,8 +48,8 @@ fn a_late_taint_does_not_take_a_label_with_it() {
 #[test]
 fn a_credential_that_may_applies_roles_and_taints() {
     let admin = &cluster().admin;
-    let (joining, enforced) =
-        (Taint::new("joining", "", "NoSchedule"), Taint::new("db", "", "NoSchedule"));
+    let joining = Taint::new("joining", "", "NoSchedule");
+    let enforced = Taint::new("db", "", "NoSchedule");
     let config = format!(
         "labels.'{ROLE}' = ''\n[[taints]]\nkey = 'db'\neffect = 'NoSchedule'\n[[taints]]\nkey = \
          'joining'\neffect = 'NoSchedule'\nregistration_only = true"

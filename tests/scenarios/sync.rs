@@ -90,8 +90,8 @@ fn entries_are_added_changed_and_removed_by_reload_restart_and_timer() {
 
 #[test]
 fn drift_is_repaired_even_with_the_record_gone() {
-    let (admin, agent) =
-        (&cluster().admin, Agent::registered(cluster(), "drift", "labels.a = 1\nlabels.b = 1"));
+    let admin = &cluster().admin;
+    let agent = Agent::registered(cluster(), "drift", "labels.a = 1\nlabels.b = 1");
     let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
     let damage = json!({"labels": {"a": "2", exclusion: null}, "annotations": null});
     admin.patch_node("drift", json!({"metadata": damage}));
@@ -129,7 +129,8 @@ fn a_deleted_node_returns_unless_that_is_switched_off() {
 
 #[test]
 fn a_bad_reload_keeps_the_last_good_configuration() {
-    let (admin, agent) = (&cluster().admin, Agent::registered(cluster(), "reload", "labels.a = 1"));
+    let admin = &cluster().admin;
+    let agent = Agent::registered(cluster(), "reload", "labels.a = 1");
     agent.configure("labels.a = 2\n[nod]");
     let reload = agent.run("reload");
     assert_eq!(reload.code, Some(78));
@@ -162,7 +163,8 @@ fn the_largest_configuration_is_applied_and_removed() {
 fn a_restart_changes_neither_ready_nor_any_label() {
     let admin = &cluster().admin;
     let mut agent = Agent::registered(cluster(), "restart", "labels.a = 1");
-    let (before, watch) = (admin.node("restart").unwrap(), admin.watch_node("restart"));
+    let before = admin.node("restart").unwrap();
+    let watch = admin.watch_node("restart");
     agent.stop();
     assert_eq!(admin.node("restart").unwrap().is_true("HostletRunning"), Some(false));
     agent.start().wait_until_current();

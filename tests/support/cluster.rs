@@ -115,7 +115,8 @@ impl Cluster {
 
     pub fn anonymous(&self) -> Api {
         let admin = self.admin.client.credential();
-        let (server, roots) = (admin.server.clone(), admin.roots.clone());
+        let server = admin.server.clone();
+        let roots = admin.roots.clone();
         Api::with(hostlet::cluster::Credential::new(server, roots, None, None).unwrap())
     }
 

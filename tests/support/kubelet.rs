@@ -24,7 +24,8 @@ impl Kubelet {
 
     pub fn start_through(cluster: &Cluster, name: &str, server: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (at, port) = (folder.path().display(), free_port());
+        let at = folder.path().display();
+        let port = free_port();
         let write = |name, text: String| fs::write(folder.path().join(name), text).unwrap();
         let network =
             json!({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]});

@@ -51,7 +51,8 @@ pub fn compare(theirs: impl Fn() -> String, ours: impl Fn() -> String) -> BTreeM
         });
         series
     };
-    let (mut agreed, mut report) = (BTreeMap::new(), String::new());
+    let mut agreed = BTreeMap::new();
+    let mut report = String::new();
     // Other tests are busy meanwhile, so a gauge such as free memory may need several rounds.
     for _ in 0..40 {
         let before = host(theirs());

@@ -15,7 +15,8 @@ impl Network {
 
     /// Adds a NIC with the address `SUBNET.2/24`. This end of it is `SUBNET.1`.
     pub fn add_nic(&self, nic: &str, subnet: &str) {
-        let (name, ours) = (&self.name, format!("veth{}", serial()));
+        let name = &self.name;
+        let ours = format!("veth{}", serial());
         run(&format!(
             "ip link add {ours} type veth peer name {nic} netns {name}
              ip address add {subnet}.1/24 dev {ours}; ip link set {ours} up"

@@ -17,7 +17,8 @@ impl Prometheus {
         kubeconfig: &std::path::Path,
         job: impl FnOnce(String) -> String,
     ) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let folder = tempfile::tempdir().unwrap();
+        let port = free_port();
         let shipped = include_str!("../../packaging/monitoring/prometheus.yaml")
             .replace(
                 "- role: node",
@@ -42,8 +43,8 @@ impl Prometheus {
     /// The first value that `query` gives.
     pub fn wait_for(&self, query: &str) -> f64 {
         wait_for(query, seconds(90), || {
-            let (url, data) =
-                (format!("http://127.0.0.1:{}/api/v1/query", self.port), format!("query={query}"));
+            let url = format!("http://127.0.0.1:{}/api/v1/query", self.port);
+            let data = format!("query={query}");
             let answer = try_run(Command::new("curl").args([
                 "-s",
                 "--noproxy",

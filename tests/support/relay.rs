@@ -29,7 +29,9 @@ impl Relay {
     pub fn to(target: u16) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let (era, up, accepted) = (watch::Sender::new(0), watch::Sender::new(true), Arc::default());
+        let era = watch::Sender::new(0);
+        let up = watch::Sender::new(true);
+        let accepted = Arc::default();
         let target = watch::Sender::new(target);
         let task = RUNTIME.spawn(accept(
             listener,
@@ -74,8 +76,10 @@ async fn accept(
     let mut connections = JoinSet::new();
     while let Ok((mut near, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        let (mut era, mut up) = (era.subscribe(), up.subscribe());
-        let (port, mut target) = (*target.borrow(), target.subscribe());
+        let mut era = era.subscribe();
+        let mut up = up.subscribe();
+        let port = *target.borrow();
+        let mut target = target.subscribe();
         accepted.fetch_add(1, Ordering::Relaxed);
         connections.spawn(async move {
             let Ok(mut far) = TcpStream::connect(("127.0.0.1", port)).await else { return };

@@ -110,7 +110,8 @@ impl Site {
     pub fn wait_for_set(&self, name: &str, reason: &str, members: &[&str]) -> Value {
         wait_for(&format!("{name} to be {reason} with {members:?}"), SOON, || {
             let set = self.admin.try_get(&format!("{NODE_SETS}/{name}")).ok()?;
-            let (status, none) = (&set["status"], json!([]));
+            let status = &set["status"];
+            let none = json!([]);
             let current = status["observedGeneration"] == set["metadata"]["generation"];
             (current
                 && status["conditions"][0]["reason"] == reason

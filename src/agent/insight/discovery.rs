@@ -121,8 +121,10 @@ async fn follow_files(mut requests: mpsc::Receiver<Request>, findings: Findings,
     // If inotify cannot be had, the resync timer still brings every change.
     let (notifier, signal) = Notifier::new().ok().unzip();
     let signal = signal.and_then(|signal| PollFd::of(signal).ok());
-    let (notifier, mut worker) = (Arc::new(Mutex::new(notifier)), Worker::default());
-    let (mut folders, mut expiry) = (Vec::new(), None::<Timestamp>);
+    let notifier = Arc::new(Mutex::new(notifier));
+    let mut worker = Worker::default();
+    let mut folders = Vec::new();
+    let mut expiry = None::<Timestamp>;
     loop {
         let changed = async {
             match &signal {
@@ -141,7 +143,8 @@ async fn follow_files(mut requests: mpsc::Receiver<Request>, findings: Findings,
                 Some(done)
             }
         };
-        let (notifier, wanted) = (notifier.clone(), folders.clone());
+        let notifier = notifier.clone();
+        let wanted = folders.clone();
         let read = worker.run(READ_LIMIT, move || {
             lock(&notifier).iter_mut().for_each(|notifier| notifier.arm(&wanted));
             read_folders(&wanted)
@@ -165,8 +168,11 @@ fn read_folders(folders: &[PathBuf]) -> Folders {
 /// Returns what is wrong, and when a label next expires.
 fn take_files(findings: &Findings, folders: Folders) -> (Option<Problem>, Option<Timestamp>) {
     let source = |path: &Path| Source::File(path.to_string_lossy().into_owned().into());
-    let (mut read, mut unread, mut faults) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-    let (mut room, mut expiry) = (MAX_LABELS, None);
+    let mut read = BTreeSet::new();
+    let mut unread = BTreeSet::new();
+    let mut faults = Vec::new();
+    let mut room = MAX_LABELS;
+    let mut expiry = None;
     let files = folders
         .into_iter()
         .flat_map(|(folder, files)| files.unwrap_or_else(|error| vec![(folder, Err(error))]));

@@ -106,7 +106,8 @@ impl Jobs {
     }
 
     fn start(&self, source: Source, job: Job, starting: &Arc<Starting>) -> Task {
-        let (findings, runner) = (self.findings.clone(), Runner::new(self.secrets.subscribe()));
+        let findings = self.findings.clone();
+        let runner = Runner::new(self.secrets.subscribe());
         findings.expect(source.clone());
         match job {
             Job::Check(check) => Task::spawn(keep_checking(
@@ -151,11 +152,9 @@ async fn keep_labelling(
     board: Board,
     mut starting: Option<Arc<Starting>>,
 ) {
-    let (mut ticker, mut verdict, what) = (
-        Ticker::default(),
-        Debouncer::default(),
-        format!("The label command {}", job.command.program.display()),
-    );
+    let mut ticker = Ticker::default();
+    let mut verdict = Debouncer::default();
+    let what = format!("The label command {}", job.command.program.display());
     loop {
         ticker.turn(job.schedule.interval).await;
         let outcome = match runner.run(&job.command, job.schedule.timeout).await {

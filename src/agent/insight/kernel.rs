@@ -57,7 +57,8 @@ pub struct Watcher {
 
 impl Watcher {
     pub async fn run(self, path: PathBuf) {
-        let (mut backoff, mut told) = (Backoff::starting_at(Duration::from_secs(1)), false);
+        let mut backoff = Backoff::starting_at(Duration::from_secs(1));
+        let mut told = false;
         while let Err(error) = self.follow(path.clone()).await {
             let why = format!("The kernel's log cannot be read: {error}");
             if *self.enabled.borrow() && !std::mem::replace(&mut told, true) {
@@ -89,7 +90,8 @@ impl Watcher {
     }
 
     async fn read(&self, mut reader: Reader, progress: &watch::Sender<Progress>) -> io::Result<()> {
-        let (mut enabled, resumed) = (self.enabled.clone(), progress.borrow().sequence);
+        let mut enabled = self.enabled.clone();
+        let resumed = progress.borrow().sequence;
         // Only the backlog is judged by its age: the kernel's clock drifts from ours.
         let mut uptime = ClockId::CLOCK_MONOTONIC.now().ok().map(Duration::from);
         loop {
@@ -108,7 +110,8 @@ impl Watcher {
                 }
             }
             uptime = uptime.filter(|_| !caught_up);
-            let (faults, now) = (progress.borrow().faults.clone(), Timestamp::now());
+            let faults = progress.borrow().faults.clone();
+            let now = Timestamp::now();
             if uptime.is_none() && *enabled.borrow_and_update() {
                 self.findings.set(Source::Kernel, faults.conditions(now).map(Entry::Condition));
             }
@@ -142,7 +145,8 @@ impl Watcher {
 
     /// The place is stored before the Events are sent, so a crash may lose one but repeats none.
     async fn report(&self, progress: &watch::Sender<Progress>) {
-        let (mut news, mut vitals) = (progress.subscribe(), self.monitor.vitals.subscribe());
+        let mut news = progress.subscribe();
+        let mut vitals = self.monitor.vitals.subscribe();
         while news.changed().await.is_ok() {
             let node = vitals
                 .wait_for(|vitals| vitals.node.is_some())

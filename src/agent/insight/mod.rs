@@ -74,8 +74,9 @@ impl Insight {
         monitor: &Monitor,
         events: &Recorder,
     ) -> Self {
-        let (findings, patterns, watch_kernel) =
-            (Findings::default(), Patterns::default(), watch::Sender::new(settings.kernel.watch));
+        let findings = Findings::default();
+        let patterns = Patterns::default();
+        let watch_kernel = watch::Sender::new(settings.kernel.watch);
         let watcher = kernel::Watcher {
             findings: findings.clone(),
             patterns: patterns.clone(),

@@ -44,7 +44,8 @@ impl Findings {
 }
 
 pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
-    let (setup, mut findings) = (options.setup()?, Findings::default());
+    let setup = options.setup()?;
+    let mut findings = Findings::default();
     findings.note(Ok(format!("The configuration is valid, for Node {}", setup.name)));
     block_on(async {
         if let Err(problem) = registration::examine(&setup, &mut findings).await {

@@ -23,14 +23,15 @@ const MAX_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// An error is a finding that keeps the later ones from being made.
 pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Problem> {
     let Setup { name, configuration, state } = setup;
-    let (settings, agent) = (&configuration.settings, control::status(state).ok());
+    let settings = &configuration.settings;
+    let agent = control::status(state).ok();
     findings.note(port(setup, agent.as_ref()));
     if store::has_left(state) {
         return Err(credential::left());
     }
     let client = Client::new(credential::load(settings, state, &mut CredentialFiles::default())?);
-    let (credential, failed) =
-        (client.credential(), |action, failure| client.explain(name.as_str(), action, &failure));
+    let credential = client.credential();
+    let failed = |action, failure| client.explain(name.as_str(), action, &failure);
 
     // Asked without trust or a certificate, since a wrong clock is what would break both.
     let stranger = Client::new(Credential::trusting_anyone(credential.server.clone())?);

@@ -96,7 +96,8 @@ impl Keeper {
     }
 
     async fn probe(&self) {
-        let (mut ticker, mut verdict) = (Ticker::default(), Debouncer::default());
+        let mut ticker = Ticker::default();
+        let mut verdict = Debouncer::default();
         loop {
             let interval = self.slot.borrow().host.schedule.interval;
             ticker.turn(interval).await;
@@ -115,9 +116,11 @@ impl Keeper {
     }
 
     async fn keep_true(&self) {
-        let (mut changes, mut writer, mut retry) =
-            (self.slot.subscribe(), Writer::default(), Retry::default());
-        let (name, board) = (self.slot.borrow().host.name.clone(), &self.controller.monitor.board);
+        let mut changes = self.slot.subscribe();
+        let mut writer = Writer::default();
+        let mut retry = Retry::default();
+        let name = self.slot.borrow().host.name.clone();
+        let board = &self.controller.monitor.board;
         let action = action(name.as_str());
         loop {
             if changes.borrow_and_update().is_current(&mut writer) {
@@ -161,8 +164,10 @@ impl Keeper {
     /// Works from the slot as it is now that its turn has come. Returns false if the Node is
     /// another's.
     async fn sync(&self, writer: &mut Writer) -> Result<bool, ApiError> {
-        let (slot, client) = (self.slot.borrow().clone(), &self.controller.client);
-        let (desired, path) = (slot.desired(), paths::node(&slot.host.name));
+        let slot = self.slot.borrow().clone();
+        let client = &self.controller.client;
+        let desired = slot.desired();
+        let path = paths::node(&slot.host.name);
         let result = match slot.node.clone() {
             None if !slot.answers() => return Ok(true),
             None => writer

@@ -108,7 +108,8 @@ impl Fleet {
     fn follow(&mut self, settings: &Settings) {
         let mut earlier = std::mem::take(&mut self.listed);
         for host in &settings.controller.hosts {
-            let (name, server_version) = (host.name.to_string(), self.server_version.clone());
+            let name = host.name.to_string();
+            let server_version = self.server_version.clone();
             let entry = earlier.remove(&name).unwrap_or_else(|| {
                 let slot = watch::Sender::new(Slot {
                     host: host.clone(),
@@ -126,7 +127,8 @@ impl Fleet {
             });
             entry.0.send_if_modified(|slot| {
                 let changed = (&slot.host, &slot.server_version) != (host, &server_version);
-                (slot.host, slot.server_version) = (host.clone(), server_version);
+                slot.host = host.clone();
+                slot.server_version = server_version;
                 changed
             });
             self.listed.insert(name, entry);
@@ -138,7 +140,8 @@ impl Fleet {
     }
 
     async fn prune(&self, cap: usize) {
-        let (client, board) = (&self.controller.client, &self.controller.monitor.board);
+        let client = &self.controller.client;
+        let board = &self.controller.monitor.board;
         let dropped: Vec<&Node> =
             self.unlisted.values().filter(|node| agentless::is_agentless(node)).collect();
         let mut names: Vec<&str> = dropped.iter().map(|node| node.metadata.name.as_str()).collect();

@@ -68,7 +68,8 @@ impl Cache {
             }
         };
         let Some(nodes) = &mut self.nodes else { return };
-        let (name, new) = (node.name.clone(), Some(&node).filter(|_| !deleted));
+        let name = node.name.clone();
+        let new = Some(&node).filter(|_| !deleted);
         match nodes.get(&name) {
             // The answer to a write of ours can overtake the watch.
             Some(old) if node.metadata().is_older_than(old.metadata()) => return,
@@ -154,7 +155,8 @@ impl Cache {
 
     /// The set as it is stored, and what to do about it.
     pub fn plan(&mut self, uid: &str, last_error: Option<&str>) -> Option<(NodeSet, Plan)> {
-        let (nodes, cached) = (self.nodes.as_ref()?, self.sets.get(uid)?);
+        let nodes = self.nodes.as_ref()?;
+        let cached = self.sets.get(uid)?;
         let specs: Vec<&Spec> = self
             .sets
             .values()

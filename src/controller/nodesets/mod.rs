@@ -38,8 +38,10 @@ pub async fn run(controller: &Controller) {
     });
     let mut watcher =
         Watcher::<NodeSet>::new(controller.client.clone(), paths::NODE_SETS, String::new());
-    let (mut reconcilers, mut nodes) = (HashMap::new(), None);
-    let (started, mut was_served) = (Instant::now(), false);
+    let mut reconcilers = HashMap::new();
+    let mut nodes = None;
+    let started = Instant::now();
+    let mut was_served = false;
     loop {
         match watcher.next().await {
             Ok(seen) => {

@@ -36,7 +36,8 @@ pub struct Shared {
 
 /// Never returns.
 pub async fn keep(shared: Arc<Shared>, uid: String, trigger: Arc<Notify>) {
-    let (mut retry, mut last_error) = (Retry::default(), None::<String>);
+    let mut retry = Retry::default();
+    let mut last_error = None::<String>;
     // Slows a fight with a writer that keeps removing an entry.
     let mut limit = RateLimit::new(200, Duration::from_secs(1));
     loop {
@@ -77,8 +78,8 @@ impl Shared {
         set: NodeSet,
         Plan { status, mut edits }: Plan,
     ) -> Result<bool, ApiError> {
-        let (deleting, mut finalizers) =
-            (set.metadata.deletion_timestamp.is_some(), set.metadata.finalizers.clone());
+        let deleting = set.metadata.deletion_timestamp.is_some();
+        let mut finalizers = set.metadata.finalizers.clone();
         let guarded = finalizers.extract_if(.., |name| name == FINALIZER).count() > 0;
         let needs_guard = !deleting && !guarded;
         let is_cleaned_up = deleting && guarded && status.applied.is_empty();
@@ -89,7 +90,8 @@ impl Shared {
                 .await
                 .map(|()| true);
         }
-        let (is_news, has_edits) = (status != set.status, !edits.is_empty());
+        let is_news = status != set.status;
+        let has_edits = !edits.is_empty();
         if is_news {
             self.write_set(&set, "/status", json!({"status": status})).await?;
             log(&set, &status);
@@ -130,7 +132,9 @@ impl Shared {
 
     /// A Node that is refused holds back no other. A server that is struggling is left alone.
     async fn edit_all(self: &Arc<Self>, edits: Vec<Edit>) -> Result<(), ApiError> {
-        let (mut edits, mut running, mut result) = (edits.into_iter(), JoinSet::new(), Ok(()));
+        let mut edits = edits.into_iter();
+        let mut running = JoinSet::new();
+        let mut result = Ok(());
         loop {
             let room = if matches!(result, Err(ApiError::Unavailable { .. })) {
                 0
@@ -151,7 +155,8 @@ impl Shared {
         let shard = BuildHasherDefault::<DefaultHasher>::default().hash_one(&edit.node) as usize
             % CONCURRENCY;
         let _turn = self.node_locks[shard].lock().await;
-        let (client, path) = (&self.controller.client, format!("{}/{}", paths::NODES, edit.node));
+        let client = &self.controller.client;
+        let path = format!("{}/{}", paths::NODES, edit.node);
         let patch = || lock(&self.cache).node(&edit.node).and_then(|node| node.patch(&edit));
         for _ in 0..CONFLICT_RETRIES {
             let Some(needed) = patch() else { return Ok(()) };
@@ -172,7 +177,8 @@ impl Shared {
 }
 
 fn log(set: &NodeSet, new: &SetStatus) {
-    let (name, old) = (&set.metadata.name, &set.status);
+    let name = &set.metadata.name;
+    let old = &set.status;
     for (verb, from, to) in
         [("lets go of", &old.members, &new.members), ("takes", &new.members, &old.members)]
     {

@@ -23,7 +23,8 @@ fn unacceptable(why: impl ToString) -> Refusal {
 
 /// `allowed` holds the patterns of `logs.units`.
 pub fn parse(parameters: &str, allowed: &[String], now: Timestamp) -> Result<Query, Refusal> {
-    let (mut query, mut names) = (Query::default(), Vec::new());
+    let mut query = Query::default();
+    let mut names = Vec::new();
     for (key, value) in form_urlencoded::parse(parameters.as_bytes()) {
         let bad = |expected: &str| {
             (StatusCode::BAD_REQUEST, format!("{} must be {expected}", one_line(&key, 40)))

@@ -8,7 +8,8 @@ use crate::host::host_fs::HostFs;
 const CPUS: &str = "sys/devices/system/cpu";
 
 pub(super) fn read(machine: &Hardware, found: &mut Found) -> io::Result<()> {
-    let (host, cpus) = (&machine.host, machine.host.under(CPUS));
+    let host = &machine.host;
+    let cpus = machine.host.under(CPUS);
     match &machine.cpuid {
         Some(cpuid) => cpuid.describe(found),
         None => arm(host, found)?,

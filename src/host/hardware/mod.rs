@@ -87,7 +87,8 @@ fn text(host: &HostFs, path: &str) -> io::Result<Option<String>> {
 
 /// The folders within `path`, each with its name.
 fn children(host: &HostFs, path: &str) -> io::Result<Vec<(String, HostFs)>> {
-    let (names, parent) = (optional(host.list(path))?.unwrap_or_default(), host.under(path));
+    let names = optional(host.list(path))?.unwrap_or_default();
+    let parent = host.under(path);
     Ok(names.into_iter().map(|name| (name.clone(), parent.under(&name))).collect())
 }
 

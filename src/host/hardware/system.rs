@@ -108,7 +108,8 @@ pub(super) fn virtualization(
     let container = text(host, "run/systemd/container")?;
     let [vendor, product] =
         ["sys_vendor", "product_name"].map(|file| text(host, &format!("sys/class/dmi/id/{file}")));
-    let (vendor, product) = (vendor?.unwrap_or_default(), product?.unwrap_or_default());
+    let vendor = vendor?.unwrap_or_default();
+    let product = product?.unwrap_or_default();
     // Other processors have no hypervisor flag, so there the firmware has to tell.
     let by_firmware = || match (vendor.as_str(), product.as_str()) {
         ("Amazon EC2", product) if !product.contains(".metal") => Some("amazon"),

@@ -28,7 +28,8 @@ fn words(text: &[u8; 12]) -> [u32; 3] {
 }
 
 fn cpuid(vendor: &[u8; 12], version: u32, features: u32, extended: u32) -> Cpuid {
-    let ([b, d, c], [k, v, m]) = (words(vendor), words(b"KVMKVMKVM\0\0\0"));
+    let [b, d, c] = words(vendor);
+    let [k, v, m] = words(b"KVMKVMKVM\0\0\0");
     let leaves = [
         ((0, 0), [7, b, c, d]),
         ((1, 0), [version, 0, features, 1 << 26]),

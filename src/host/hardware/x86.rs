@@ -109,7 +109,8 @@ impl Cpuid {
             let answer = std::arch::x86_64::__cpuid_count(leaf, subleaf);
             [answer.eax, answer.ebx, answer.ecx, answer.edx]
         };
-        let (basic, extended) = (0..=ask(0, 0)[EAX], EXTENDED..=ask(EXTENDED, 0)[EAX]);
+        let basic = 0..=ask(0, 0)[EAX];
+        let extended = EXTENDED..=ask(EXTENDED, 0)[EAX];
         let others = [(0, 0), (0x12, 2), (0x21, 0), (0x24, 0), (HYPERVISOR, 0)];
         let mut wanted: BTreeSet<_> =
             FLAGS.iter().map(|row| (row.0, row.1)).chain(others).collect();

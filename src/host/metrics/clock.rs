@@ -21,10 +21,8 @@ pub fn time(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
 
     let sources = host.under("sys/devices/system/clocksource/clocksource0");
     for which in ["available", "current"] {
-        let (names, name) = (
-            sources.read(&format!("{which}_clocksource"))?,
-            format!("node_time_clocksource_{which}_info"),
-        );
+        let names = sources.read(&format!("{which}_clocksource"))?;
+        let name = format!("node_time_clocksource_{which}_info");
         let mut family = out.family(&name, "A source of time.");
         for source in names.split_ascii_whitespace() {
             family.with(&[("clocksource", source), ("device", "0")], 1);
@@ -51,7 +49,8 @@ pub fn timex(_: &HostFs, out: &mut Exposition) -> io::Result<()> {
 pub fn discipline() -> io::Result<String> {
     /// Frequencies are parts per million, with a 16-bit fraction.
     const FREQUENCY: f64 = 65536e6;
-    let ((state, clock), mut out) = (adjtimex()?, Exposition::default());
+    let (state, clock) = adjtimex()?;
+    let mut out = Exposition::default();
     let second = if clock.status & libc::STA_NANO == 0 { 1e6 } else { 1e9 };
     for (name, value) in [
         ("sync_status", f64::from(state != libc::TIME_ERROR)),

@@ -18,7 +18,8 @@ pub fn times(host: &HostFs, stat: &str, out: &mut Exposition) -> io::Result<()> 
     const MODES: [&str; 8] =
         ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
     let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
-    let (cpus, ticks) = (lines.filter(|(cpu, _)| !cpu.is_empty()), ticks_per_second());
+    let cpus = lines.filter(|(cpu, _)| !cpu.is_empty());
+    let ticks = ticks_per_second();
     for (name, help, modes, skipped) in [
         ("node_cpu_seconds_total", "Time that each CPU spent in each mode.", &MODES[..], 0),
         (
@@ -41,7 +42,8 @@ pub fn times(host: &HostFs, stat: &str, out: &mut Exposition) -> io::Result<()> 
 }
 
 fn throttles<'a>(folder: &HostFs, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
-    let (mut cores, mut packages) = (BTreeMap::new(), BTreeMap::new());
+    let mut cores = BTreeMap::new();
+    let mut packages = BTreeMap::new();
     for cpu in cpus.map(|cpu| folder.under(&format!("cpu{cpu}"))) {
         // Either every CPU counts these, or none does.
         let Some(count) = cpu.value::<u64>("thermal_throttle/core_throttle_count") else { break };

@@ -69,7 +69,8 @@ pub fn collect(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
 fn device(folder: &HostFs) -> Option<String> {
     let path = folder.path().join("device").canonicalize().ok()?;
     let mut parts = path.iter().rev().map(|part| slug(&part.to_string_lossy()));
-    let (device, bus) = (parts.next()?, parts.next()?);
+    let device = parts.next()?;
+    let bus = parts.next()?;
     Some(format!("{bus}_{device}"))
 }
 

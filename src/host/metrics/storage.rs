@@ -33,7 +33,8 @@ fn holds_data(mount: &Mount) -> bool {
 }
 
 pub fn filesystems(sizer: &mut MountSizer, out: &mut Exposition) -> io::Result<()> {
-    let (all, mut seen) = (mounts::list()?, HashSet::new());
+    let all = mounts::list()?;
+    let mut seen = HashSet::new();
     // Of the mounts stacked on one point, only the last can be measured.
     let mounts: Vec<&Mount> =
         all.iter().rev().filter(|mount| seen.insert(&mount.point) && holds_data(mount)).collect();

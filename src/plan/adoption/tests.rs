@@ -87,7 +87,8 @@ fn a_waiting_clone_does_not_slip_in_during_a_restart() {
 
 #[test]
 fn twins_that_cannot_be_told_apart_settle_on_the_first() {
-    let (mut first, mut twin) = (process("m", "boot", 1), process("m", "boot", 1));
+    let mut first = process("m", "boot", 1);
+    let mut twin = process("m", "boot", 1);
     assert!(twin.takes(&first.register()));
     assert!(first.takes(&twin.register()));
     assert!(!twin.takes(&first.register()));
@@ -120,7 +121,8 @@ fn only_forty_seconds_of_unbroken_silence_free_a_name() {
         }
         new.takes(&node)
     };
-    let (a, b) = (Some("a"), Some("b"));
+    let a = Some("a");
+    let b = Some("b");
     assert!(takes_after(&[(0, a), (10, a), (20, a), (30, a), (40, a)]));
     assert!(!takes_after(&[(0, a), (10, a), (20, a), (30, a), (39, a)]));
     assert!(!takes_after(&[(0, a), (10, b), (20, b), (30, b), (40, b)]), "renewed");

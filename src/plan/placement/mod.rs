@@ -47,7 +47,8 @@ pub struct Plan {
 impl PlacementInput<'_> {
     pub fn plan(&self, now: Timestamp) -> Plan {
         let old = &self.set.status;
-        let (mut conflicts, mut edits) = (Vec::new(), Vec::new());
+        let mut conflicts = Vec::new();
+        let mut edits = Vec::new();
         let mut status =
             SetStatus { observed_generation: self.set.metadata.generation, ..old.clone() };
         let verdict = match &self.rule {
@@ -61,7 +62,8 @@ impl PlacementInput<'_> {
                 let outage = rule.outage();
                 status.members = self.members(rule, outage.is_some(), &mut conflicts);
                 (status.applied, edits) = self.entries(&status.members, Some(rule), &mut conflicts);
-                let (have, want) = (status.members.len(), rule.spec.replicas.unwrap_or(0));
+                let have = status.members.len();
+                let want = rule.spec.replicas.unwrap_or(0);
                 match (outage, self.last_error.filter(|_| !edits.is_empty())) {
                     (Some(outage), _) => Err(("HoldingStill", outage)),
                     (_, Some(last_error)) => Err(("WriteFailed", last_error.into())),
@@ -145,10 +147,11 @@ impl PlacementInput<'_> {
         let recorded = &self.set.status.applied;
         let names: BTreeSet<&InternedStr> =
             recorded.iter().flat_map(|applied| &applied.nodes).chain(members).collect();
-        let (mut record, mut edits) =
-            (BTreeMap::<BTreeSet<EntryDigest>, BTreeSet<InternedStr>>::new(), Vec::new());
+        let mut record = BTreeMap::<BTreeSet<EntryDigest>, BTreeSet<InternedStr>>::new();
+        let mut edits = Vec::new();
         for node in names.into_iter().filter_map(|name| self.nodes.get(name)) {
-            let (name, mut kept) = (&node.name, BTreeSet::new());
+            let name = &node.name;
+            let mut kept = BTreeSet::new();
             let template = rule.filter(|_| members.contains(name)).map(|rule| &rule.template);
             let mut edit = Edit { node: name.clone(), ..Edit::default() };
             for digest in self.set.status.recorded_on(name).filter(|digest| node.has(digest)) {

@@ -101,7 +101,8 @@ pub fn feeds_itself(first: &Spec, all: &[&Spec]) -> bool {
     let feeds = |from: &Spec, to: &Spec| {
         to.selector.keys().any(|key| from.template.labels.contains_key(key))
     };
-    let (mut reached, mut unreached) = (vec![first], all.to_vec());
+    let mut reached = vec![first];
+    let mut unreached = all.to_vec();
     while let Some(from) = reached.pop() {
         if feeds(from, first) {
             return true;

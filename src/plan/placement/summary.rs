@@ -135,10 +135,8 @@ impl NodeSummary {
             .filter_map(|digest| Some((Key::parse(&digest.key)?, None)))
             .chain(added)
             .collect();
-        let (mut patch, mut taints) = (
-            json!({"metadata": {"resourceVersion": self.metadata.resource_version}}),
-            self.taints.clone(),
-        );
+        let mut patch = json!({"metadata": {"resourceVersion": self.metadata.resource_version}});
+        let mut taints = self.taints.clone();
         for (key, entry) in &changes {
             let value = match entry {
                 Some(Entry::Label(_, value) | Entry::Annotation(_, value)) => json!(value),

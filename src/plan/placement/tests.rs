@@ -26,8 +26,8 @@ impl World {
     }
 
     fn set_ready(&mut self, n: usize, ready: bool, hour: i64) {
-        let (status, at) =
-            (if ready { "True" } else { "Unknown" }, Timestamp::from_second(hour * 3600).unwrap());
+        let status = if ready { "True" } else { "Unknown" };
+        let at = Timestamp::from_second(hour * 3600).unwrap();
         self.patch(
             &format!("n{n}"),
             &json!({
@@ -158,7 +158,8 @@ fn a_loop_through_other_sets_is_found() {
 #[test]
 fn whatever_happens_it_converges_stays_within_n_and_removes_only_its_own() {
     for seed in 0..60 {
-        let (mut rng, mut world) = (fastrand::Rng::with_seed(seed), World::with_nodes(7));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = World::with_nodes(7);
         let spec = |rng: &mut fastrand::Rng| {
             let replicas = rng.bool().then(|| rng.usize(..5));
             counted(replicas, rng.choice(["x", "y"]).unwrap(), rng.choice(["1", "2"]).unwrap())

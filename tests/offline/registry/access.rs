@@ -50,7 +50,8 @@ fn each_role_has_its_rights_and_no_more() {
 
 #[test]
 fn a_lost_host_a_user_and_a_token_can_be_revoked() {
-    let (mut agent, join) = (Agent::unjoined(cluster(), "lost", ""), cluster().join_command());
+    let mut agent = Agent::unjoined(cluster(), "lost", "");
+    let join = cluster().join_command();
     agent.start().wait_for_problem("NotConfigured");
     agent.run(&join).ok();
     let user = Api::of(&cluster().issue("--user pat"));
@@ -82,9 +83,10 @@ fn a_token_gets_no_certificate_for_a_live_node() {
 
 #[test]
 fn the_proxy_reaches_only_the_node_that_was_named() {
-    let (admin, _victim) = (&cluster().admin, Agent::registered(cluster(), "victim", ""));
-    let (mut claims, fetch) =
-        (admin.get("/api/v1/nodes/victim"), || admin.fetch("/api/v1/nodes/liar/proxy/healthz"));
+    let admin = &cluster().admin;
+    let _victim = Agent::registered(cluster(), "victim", "");
+    let mut claims = admin.get("/api/v1/nodes/victim");
+    let fetch = || admin.fetch("/api/v1/nodes/liar/proxy/healthz");
     claims["metadata"] = json!({"name": "liar", "annotations": claims["metadata"]["annotations"]});
     admin.create("/api/v1/nodes", claims);
     assert_eq!(fetch().code, 421);

@@ -12,7 +12,9 @@ fn version(object: &Value) -> u64 {
 
 #[test]
 fn no_acknowledged_write_is_lost_to_a_kill() {
-    let (registry, mut rng, mut newest) = (cluster(), fastrand::Rng::with_seed(5), 0);
+    let registry = cluster();
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut newest = 0;
     for round in 0..8 {
         let write = |writer: u32| {
             let node = |n| json!({"metadata": {"name": format!("n-{round}-{writer}-{n}")}});
@@ -42,9 +44,10 @@ fn no_acknowledged_write_is_lost_to_a_kill() {
 
 #[test]
 fn a_backup_of_a_running_registry_restores_its_nodes_and_its_trust() {
-    let (registry, mut agent) = (cluster(), Agent::registered(cluster(), "kept", "labels.a = 1"));
-    let (uid, backup) =
-        (registry.admin.node("kept").unwrap().metadata.uid, registry.file("backup.db"));
+    let registry = cluster();
+    let mut agent = Agent::registered(cluster(), "kept", "labels.a = 1");
+    let uid = registry.admin.node("kept").unwrap().metadata.uid;
+    let backup = registry.file("backup.db");
     registry.command(&format!("backup {}", backup.display()));
     assert_eq!(registry.host().run(&format!("registry backup {}", backup.display())).code, Some(1));
     agent.start().wait_until_current();

@@ -28,7 +28,8 @@ fn events_since(object: &Value, query: &str) -> Vec<Value> {
 
 #[test]
 fn a_watch_resumes_and_past_its_history_gets_410() {
-    let (admin, first) = (&cluster().admin, create("a", ""));
+    let admin = &cluster().admin;
+    let first = create("a", "");
     for rack in [json!("1"), json!("2"), json!("1")] {
         admin.patch_node("a", json!({"metadata": {"labels": {"rack": rack}}}));
     }
@@ -70,7 +71,8 @@ fn pages_cover_every_object_once() {
 
 #[test]
 fn bad_input_gets_a_status_and_changes_nothing() {
-    let (admin, node) = (&cluster().admin, create("a", ""));
+    let admin = &cluster().admin;
+    let node = create("a", "");
     let send = |method: &str, path: &str, media: &str, body: String| {
         let request = Request::builder().method(method).uri(path).header("content-type", media);
         admin.raw(None, request.body(body.into()).unwrap())
