@@ -1,6 +1,11 @@
 //! One TLS connection to a server, speaking HTTP/2 if the server does.
 
-use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use http_body_util::Full;
 use hyper::{
@@ -12,17 +17,22 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+use tokio::{net::TcpStream, sync::Mutex};
 use tokio_rustls::TlsConnector;
 
 use super::ApiError;
-use crate::{model::text::with_causes, pki::tls::HTTP2, runtime::task::Task};
+use crate::{
+    model::text::with_causes,
+    pki::tls::HTTP2,
+    runtime::{dns, pool::Pool, task::Task},
+};
 
 /// Pings are sent only after this much silence, which a healthy Lease never leaves.
 const PING_AFTER: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long one of a name's addresses may keep the others from being tried.
-const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// For the API server's name alone, so that probes of other names cannot delay a heartbeat.
+static LOOKUPS: LazyLock<Pool> = LazyLock::new(|| Pool::new(4));
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Server {
@@ -47,7 +57,11 @@ impl Server {
         Some(Self { prefix: url.path().trim_end_matches('/').to_owned(), authority, tls_name })
     }
 
-    /// What to resolve and connect to.
+    pub async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
+        let (host, port) = self.host_and_port();
+        dns::lookup(&LOOKUPS, &host, port).await
+    }
+
     pub fn host_and_port(&self) -> (String, u16) {
         (host(&self.authority).to_owned(), self.authority.port_u16().unwrap_or(443))
     }
@@ -125,21 +139,7 @@ impl Connection {
 }
 
 async fn dial(server: &Server) -> io::Result<TcpStream> {
-    let addresses: Vec<SocketAddr> =
-        tokio::net::lookup_host(server.host_and_port()).await?.collect();
-    let (last, others) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let mut connected = None;
-    for address in others {
-        connected =
-            timeout(ADDRESS_TIMEOUT, TcpStream::connect(address)).await.ok().and_then(Result::ok);
-        if connected.is_some() {
-            break;
-        }
-    }
-    let stream = match connected {
-        Some(stream) => stream,
-        None => TcpStream::connect(last).await?,
-    };
+    let stream = dns::connect(&server.addresses().await?).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

@@ -3,9 +3,11 @@
 pub mod blocking;
 pub mod board;
 pub mod configuration;
+pub mod dns;
 pub mod exposition;
 pub mod logging;
 pub mod poll_fd;
+pub mod pool;
 pub mod signals;
 pub mod state;
 pub mod systemd;
