@@ -1,7 +1,7 @@
 //! The registry beside kube-apiserver with etcd.
 
 use std::{
-    node::{Arc, Mutex},
+    sync::{Arc, Mutex},
     thread::sleep,
     time::Instant,
 };

@@ -14,7 +14,7 @@ use crate::{
         signing::{self, Purpose},
         store,
     },
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     node::Context,
     pki::{Identity, issue},
     runtime::{blocking::Worker, state::StateDir},
@@ -57,8 +57,8 @@ impl Certificates {
             .map(|given| given.certificate.not_after)
             .filter(|&expiry| expiry < now);
         let expired = expiry.filter(|_| *source != ServingCertificate::Requested).map(|expiry| {
-            Problem::blocking(
-                "",
+            Problem::new(
+                Reason::BadServingCertificate,
                 format!("endpoint.certificate expired at {expiry}"),
                 "Replace the file.",
             )
@@ -67,7 +67,7 @@ impl Certificates {
             TOPIC,
             problem
                 .or(expired)
-                .map(|p| Problem::unapplied("BadServingCertificate", p.cause, p.remedy)),
+                .map(|p| Problem::new(Reason::BadServingCertificate, p.cause, p.remedy)),
         );
 
         let given = self.given.clone().filter(|given| given.certificate.is_valid_at(now));
@@ -101,8 +101,8 @@ impl Certificates {
         let read = move || {
             let mut files = CredentialFiles::default();
             Identity::from_pem(&files.read(&certificate)?, &files.read(&key)?).map_err(|error| {
-                Problem::blocking(
-                    "",
+                Problem::new(
+                    Reason::BadServingCertificate,
                     format!("{}: {error}", certificate.display()),
                     "Write it and its key again, whole.",
                 )

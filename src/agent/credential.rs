@@ -7,7 +7,10 @@ use crate::{
     cluster::{Client, Credential, CredentialFiles, kubeconfig, paths},
     config::{ServingCertificate, Settings, TokenSource},
     identity::store,
-    model::{names::NodeName, problem::Problem},
+    model::{
+        names::NodeName,
+        problem::{Problem, Reason},
+    },
     runtime::{blocking::Worker, board::Board, state::StateDir},
 };
 
@@ -48,18 +51,18 @@ pub fn load(
     if settings.kubeconfig.is_none() && path.try_exists().is_ok_and(|exists| !exists) {
         if let Some(join_config) = &settings.join {
             let cause = format!("This host has not joined {} yet", join_config.server);
-            return Err(Problem::passing("Joining", cause, "hostlet keeps trying."));
+            return Err(Problem::new(Reason::Joining, cause, "hostlet keeps trying."));
         }
         let remedy =
             "Run `sudo hostlet join`, or set cluster.kubeconfig in the configuration and reload.";
-        return Err(Problem::blocking("NotConfigured", "No cluster is configured", remedy));
+        return Err(Problem::new(Reason::NotConfigured, "No cluster is configured", remedy));
     }
     loaded
 }
 
 pub fn left() -> Problem {
-    Problem::blocking(
-        "Left",
+    Problem::new(
+        Reason::Left,
         "This host has left its cluster",
         "To register again, run: sudo hostlet join",
     )

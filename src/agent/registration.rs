@@ -4,7 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Settings,
-    model::{facts::System, names::NodeName, problem::Problem},
+    model::{
+        facts::System,
+        names::NodeName,
+        problem::{Problem, Reason},
+    },
     runtime::state::StateDir,
 };
 
@@ -58,7 +62,7 @@ pub fn node_name(
             let cause =
                 format!("The host name {:?} cannot name a Node: it {why}", system.host_name);
             let remedy = format!("Set node.name in the configuration to {}.", NodeName::RULE);
-            Problem::blocking("BadHostName", cause, remedy)
+            Problem::new(Reason::BadHostName, cause, remedy)
         })
     })
 }

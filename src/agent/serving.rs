@@ -12,10 +12,10 @@ use crate::{
     config::{EndpointSettings, Listen, Settings},
     endpoint::{self, Endpoint, View},
     https,
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     node::Context,
     pki::{Roots, tls},
-    plan::{adoption::KUBELET_NODE, desired::Advertised},
+    plan::desired::Advertised,
     runtime::{blocking::Worker, task::Task},
 };
 
@@ -51,14 +51,14 @@ impl Serving {
     ) -> Advertised {
         let board = &context.monitor.board;
         // The kubelet of this host needs the port more, even if it happens to be down just now.
-        let kubelet = board.problems().iter().any(|problem| problem.reason == KUBELET_NODE);
+        let kubelet = board.problems().iter().any(|problem| problem.reason == Reason::KubeletNode);
         match settings.endpoint.as_ref().filter(|_| !kubelet) {
             Some(_) if self.open.is_some() && !resync => {}
             Some(endpoint) => {
                 let problem = self.open(context, settings, endpoint, survey).await.err();
                 board.set(
                     TOPIC,
-                    problem.map(|p| Problem::unapplied("NoEndpoint", p.cause, p.remedy)),
+                    problem.map(|p| Problem::new(Reason::NoEndpoint, p.cause, p.remedy)),
                 );
             }
             None => {
@@ -108,7 +108,7 @@ impl Serving {
             https::bind(listen).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
         let (port, listener) = bound.map_err(|error| {
             let remedy = "Set endpoint.listen to a free port, or endpoint.enabled to false.";
-            Problem::blocking("", format!("Cannot listen on {listen}: {error}"), remedy)
+            Problem::new(Reason::NoEndpoint, format!("Cannot listen on {listen}: {error}"), remedy)
         })?;
         let tls = watch::Sender::new(tls);
         let view = watch::Sender::new(view);
@@ -133,8 +133,13 @@ impl Serving {
         {
             self.client_roots = Some(read?);
         }
-        let hangs =
-            || Problem::blocking("", "Reading endpoint.client_ca hangs", "Check its file system.");
+        let hangs = || {
+            Problem::new(
+                Reason::NoEndpoint,
+                "Reading endpoint.client_ca hangs",
+                "Check its file system.",
+            )
+        };
         self.client_roots.clone().ok_or_else(hangs)
     }
 }

@@ -10,7 +10,11 @@ use crate::{
     config::Settings,
     host,
     model::{
-        declared::Mode, facts::Facts, names::NodeName, problem::Problem, text::abbreviate_list,
+        declared::Mode,
+        facts::Facts,
+        names::NodeName,
+        problem::{Problem, Reason},
+        text::abbreviate_list,
     },
     node::Goal,
     plan::{
@@ -58,8 +62,8 @@ impl Survey {
         let earlier = self.facts.clone();
         let facts = self.reader.run(READ_LIMIT, move || host::facts::read(&server, &earlier)).await;
         let hang = || {
-            Problem::passing(
-                "HostUnreadable",
+            Problem::new(
+                Reason::HostUnreadable,
                 "Reading the host hangs",
                 "Check its root file system.",
             )

@@ -91,7 +91,7 @@ impl Prober {
             }
             Probe::Network(target) => Box::pin(network::probe(target, timeout)).await,
             Probe::Mount(rule) => {
-                let hangs = format!("{} does not answer", rule.point.display());
+                let hangs = format!("{} does not answer", rule.path.display());
                 let rule = rule.clone();
                 self.mounts
                     .run(timeout, move || mount::probe(&rule))

@@ -8,12 +8,12 @@ use crate::{
 };
 
 pub fn probe(rule: &MountRule) -> Outcome {
-    let fail = |why: &str| Outcome::Fail(format!("{} {why}", rule.point.display()));
+    let fail = |why: &str| Outcome::Fail(format!("{} {why}", rule.path.display()));
     let table = match mounts::list() {
         Ok(table) => table,
         Err(error) => return Outcome::Unknown(format!("cannot list the mounts: {error}")),
     };
-    let point = rule.point.canonicalize().unwrap_or_else(|_| rule.point.clone());
+    let point = rule.path.canonicalize().unwrap_or_else(|_| rule.path.clone());
     // A later mount covers an earlier one.
     match table.iter().rfind(|mount| point == std::path::Path::new(&mount.point)) {
         None => return fail("is not mounted"),

@@ -15,7 +15,7 @@ use crate::{
         declared::Mode,
         names::NodeName,
         node::Node,
-        problem::Problem,
+        problem::{Problem, Reason},
         text::{abbreviate_list, shell_word},
         user::NODES_GROUP,
     },
@@ -75,7 +75,7 @@ fn own_places(options: &Options) -> CommandResult<Options> {
     let state =
         options.state_dir.clone().or_else(named).map(StateDir::at).or_else(StateDir::personal);
     let state = state.ok_or_else(|| {
-        Problem::blocking("StateFolder", "This user has no home", "Give --state-dir.")
+        Problem::new(Reason::StateFolder, "This user has no home", "Give --state-dir.")
     })?;
     if options.config.is_none() && !state.file(CONFIGURATION).exists() {
         state.write(CONFIGURATION, STARTER.as_bytes())?;

@@ -10,7 +10,12 @@ use crate::{
     cluster::{Client, Credential, CredentialFiles, Server, paths},
     config::{JoinConfig, Settings, TokenSource, Trust},
     identity::{self, store},
-    model::{meta::Partial, names::NodeName, problem::Problem, token::KeyHash},
+    model::{
+        meta::Partial,
+        names::NodeName,
+        problem::{Problem, Reason},
+        token::KeyHash,
+    },
 };
 
 const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
@@ -38,7 +43,7 @@ pub struct Arguments {
 }
 
 fn usage(cause: &str, remedy: &str) -> Failed {
-    Failed::Usage(Problem::blocking("Usage", cause, remedy))
+    Failed::Usage(Problem::new(Reason::Usage, cause, remedy))
 }
 
 impl Arguments {
@@ -46,8 +51,8 @@ impl Arguments {
         let Some(server) = self.server.clone() else { return Ok(settings.join.clone()) };
         if settings.kubeconfig.is_some() {
             let cause = "cluster.kubeconfig is set, so the agent would not use the new credential";
-            return Err(Failed::Configuration(Problem::blocking(
-                "BadConfiguration",
+            return Err(Failed::Configuration(Problem::new(
+                Reason::BadConfiguration,
                 cause,
                 "Remove it, and join again.",
             )));
@@ -100,8 +105,8 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
                 say(&format!("Already joined {} as {held}.", held.server));
             }
             (Some(join_config), _) => {
-                let obstacle = RefCell::new(Problem::blocking(
-                    "Timeout",
+                let obstacle = RefCell::new(Problem::new(
+                    Reason::Timeout,
                     "Joining took too long",
                     "Try again.",
                 ));

@@ -8,7 +8,11 @@ use crate::{
     cluster::{ApiError, Client, CredentialFiles},
     host,
     identity::store,
-    model::{declared::Mode, facts::System, problem::Problem},
+    model::{
+        declared::Mode,
+        facts::System,
+        problem::{Problem, Reason},
+    },
     node,
 };
 
@@ -18,8 +22,8 @@ pub fn run(options: &Options) -> CommandResult {
     let system = host::facts::system(&System::default());
     if !state.path().exists() {
         let cause = format!("There is no state folder {}", state.path().display());
-        return Err(Problem::blocking(
-            "StateFolder",
+        return Err(Problem::new(
+            Reason::StateFolder,
             cause,
             "Give the --config or --state-dir that the agent runs with.",
         )
@@ -31,7 +35,7 @@ pub fn run(options: &Options) -> CommandResult {
         && !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
     {
         let cause = format!("The agent does not answer: {error}");
-        return Err(Problem::blocking("NoAgent", cause, "Stop it, and run this again.").into());
+        return Err(Problem::new(Reason::NoAgent, cause, "Stop it, and run this again.").into());
     }
     say("This host will not register until the next `hostlet join`.");
     let Ok(credential) = credential::load(settings, &state, &mut CredentialFiles::default()) else {

@@ -27,7 +27,7 @@ use clap::{Parser, Subcommand};
 use self::options::Options;
 use crate::{
     config::ConfigError,
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     runtime::{logging, systemd},
 };
 
@@ -132,7 +132,7 @@ pub fn main() -> ExitCode {
     };
     if logging::stderr_is_journal() {
         logging::start(&[]);
-        tracing::error!(reason = problem.reason, "{problem}");
+        tracing::error!(reason = %problem.reason, "{problem}");
     } else {
         let _ = writeln!(io::stderr(), "error: {}.\n{}", problem.cause, problem.remedy);
     }
@@ -144,7 +144,8 @@ pub fn main() -> ExitCode {
 fn print(text: impl AsRef<[u8]>) -> CommandResult {
     match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Problem::blocking("Output", format!("Cannot write the output: {error}"), "").into())
+            Err(Problem::new(Reason::Output, format!("Cannot write the output: {error}"), "")
+                .into())
         }
         _ => Ok(()),
     }
@@ -162,7 +163,7 @@ fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> CommandResult<
         // Past the resync timer, so that its workers are not started anew each time.
         .thread_keep_alive(Duration::from_secs(90))
         .build()
-        .map_err(|error| Problem::blocking("Runtime", format!("Cannot start: {error}"), ""))?;
+        .map_err(|error| Problem::new(Reason::Runtime, format!("Cannot start: {error}"), ""))?;
     let result = runtime.block_on(Box::pin(work));
     runtime.shutdown_background();
     Ok(result?)

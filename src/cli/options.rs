@@ -12,7 +12,11 @@ use crate::{
     },
     config::{Location, Settings},
     host,
-    model::{facts::System, names::NodeName, problem::Problem},
+    model::{
+        facts::System,
+        names::NodeName,
+        problem::{Problem, Reason},
+    },
     runtime::{configuration::Configuration, state::StateDir},
 };
 
@@ -83,7 +87,7 @@ impl Options {
                 }
                 _ => (format!("The agent does not answer: {error}"), "Read its log."),
             };
-            Err(Problem::blocking("NoAgent", cause, remedy).into())
+            Err(Problem::new(Reason::NoAgent, cause, remedy).into())
         })
     }
 }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::CommandResult;
-use crate::{host::peephole, model::problem::Problem};
+use crate::{
+    host::peephole,
+    model::problem::{Problem, Reason},
+};
 
 /// Longer than the usual scrape intervals. The socket starts it again when it is next needed.
 const IDLE: Duration = Duration::from_secs(150);
@@ -27,8 +30,8 @@ pub fn run() -> CommandResult {
         }
     };
     Ok(serve().map_err(|error| {
-        Problem::blocking(
-            "Peephole",
+        Problem::new(
+            Reason::Peephole,
             format!("Cannot use the socket: {error}"),
             "Let hostlet-peephole.socket start this.",
         )

@@ -17,7 +17,12 @@ use crate::{
     config::Listen,
     controller::Controller,
     https,
-    model::{VERSION, names::NodeName, problem::Problem, text::abbreviate_list},
+    model::{
+        VERSION,
+        names::NodeName,
+        problem::{Problem, Reason},
+        text::abbreviate_list,
+    },
     pki::{authority::Grant, discovery, issue::YEAR},
     registry::{self, Running, certificates, database::Database, policy},
     runtime::{
@@ -94,8 +99,8 @@ pub fn run(options: &Options, command: &Command) -> CommandResult {
         Command::Revoke { token: Some(id), .. } => {
             match open()?.remove_token(id.split('.').next().unwrap_or(id))? {
                 true => print("The token is void.\n"),
-                false => Err(Problem::blocking(
-                    "NoToken",
+                false => Err(Problem::new(
+                    Reason::NoToken,
                     "There is no such token",
                     "Give its first six characters.",
                 )
@@ -133,7 +138,7 @@ fn state(options: &Options) -> CommandResult<StateDir> {
 pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
     let remedy = "Choose another port with --listen, or registry.listen.";
     https::bind(listen).map_err(|error| {
-        Problem::blocking("NoPort", format!("Cannot listen on {listen}: {error}"), remedy)
+        Problem::new(Reason::NoPort, format!("Cannot listen on {listen}: {error}"), remedy)
     })
 }
 
@@ -213,8 +218,8 @@ fn revoke(
         let cause = format!(
             "The registry knows no {user}, though any certificate of that name is now void"
         );
-        return Err(Problem::blocking(
-            "UnknownName",
+        return Err(Problem::new(
+            Reason::UnknownName,
             cause,
             "Check the spelling. A user needs --user.",
         )
@@ -233,7 +238,7 @@ fn public_address(database: &mut Database) -> Result<String, Problem> {
 
 fn token(mut database: Database, ttl: Duration) -> CommandResult {
     let token = discovery::new_token()
-        .ok_or_else(|| Problem::blocking("NoToken", "The system gives no randomness", ""))?;
+        .ok_or_else(|| Problem::new(Reason::NoToken, "The system gives no randomness", ""))?;
     database.add_token(&token, Timestamp::now() + life(ttl))?;
     let address = public_address(&mut database)?;
     let hash = abbreviate_list(database.authority()?.roots.key_hashes());

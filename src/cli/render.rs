@@ -8,7 +8,12 @@ use super::{CommandResult, Options, options::Setup, print};
 use crate::{
     agent::{credential, insight::discover_once, survey::Survey},
     cluster::CredentialFiles,
-    model::{declared::Mode, facts::Facts, node::Node, problem::Problem},
+    model::{
+        declared::Mode,
+        facts::Facts,
+        node::Node,
+        problem::{Problem, Reason},
+    },
     plan::{conditions, desired::Advertised, entry::Entry, record::Source, write},
 };
 
@@ -50,7 +55,7 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
         Format::Json => format!("{:#}\n", node.manifest()),
         Format::Minion => format!("{:#}\n", minion(&node, &survey.facts)),
         Format::Yaml => serde_saphyr::to_string(&node.manifest()).map_err(|error| {
-            Problem::blocking("Output", error.to_string(), "Use --format json.")
+            Problem::new(Reason::Output, error.to_string(), "Use --format json.")
         })?,
     })
 }

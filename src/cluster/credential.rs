@@ -7,7 +7,7 @@ use rustls::ClientConfig;
 
 use super::{ApiError, Server};
 use crate::{
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     pki::{Identity, PkiError, Roots, tls},
 };
 
@@ -80,13 +80,13 @@ impl Credential {
         let server = &self.server;
         match failure {
             ApiError::Unauthorized => self.unauthorized(now),
-            ApiError::Untrusted(why) => Problem::blocking(
-                "UntrustedServer",
+            ApiError::Untrusted(why) => Problem::new(
+                Reason::UntrustedServer,
                 format!("The certificate of {server} is not trusted: {why}"),
                 "Check the kubeconfig's server and certificate-authority, and this host's clock.",
             ),
-            ApiError::Refused { code: 403, message } => Problem::blocking(
-                "Forbidden",
+            ApiError::Refused { code: 403, message } => Problem::new(
+                Reason::Forbidden,
                 format!("Cannot {action}: {message}"),
                 match self.node_name().filter(|name| *name != node) {
                     Some(name) => format!(
@@ -96,13 +96,13 @@ impl Credential {
                     None => "Use a system:node credential, or grant this one that right.".into(),
                 },
             ),
-            ApiError::Refused { message, .. } => Problem::blocking(
-                "Rejected",
+            ApiError::Refused { message, .. } => Problem::new(
+                Reason::Rejected,
                 format!("Cannot {action}: {message}"),
                 "Change what the message names, or the admission policy that gave it.",
             ),
-            _ => Problem::passing(
-                "ApiUnavailable",
+            _ => Problem::new(
+                Reason::ApiUnavailable,
                 format!("The API server {server} is unavailable: {failure}"),
                 "Check the server, its port and the network.",
             ),
@@ -123,19 +123,19 @@ impl Credential {
                 let remedy = "An expired certificate cannot renew itself. Run `hostlet join` with \
                               a new token, or replace the credential; hostlet picks it up with no \
                               restart.";
-                Problem::blocking("CertificateExpired", cause, remedy)
+                Problem::new(Reason::CertificateExpired, cause, remedy)
             }
             Some(certificate) if now < certificate.not_before => {
                 let cause = format!("The client certificate starts at {}", certificate.not_before);
-                Problem::blocking("Unauthorized", cause, "Check the clocks of host and cluster.")
+                Problem::new(Reason::Unauthorized, cause, "Check the clocks of host and cluster.")
             }
             Some(_) => {
                 let cause = format!("{} does not trust the client certificate (401)", self.server);
-                Problem::blocking("Unauthorized", cause, REPLACE)
+                Problem::new(Reason::Unauthorized, cause, REPLACE)
             }
             None => {
                 let cause = format!("{} does not accept the token (401)", self.server);
-                Problem::blocking("Unauthorized", cause, REPLACE)
+                Problem::new(Reason::Unauthorized, cause, REPLACE)
             }
         }
     }

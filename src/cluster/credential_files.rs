@@ -8,7 +8,10 @@ use std::{
 };
 
 use crate::{
-    model::{problem::Problem, text::shell_word},
+    model::{
+        problem::{Problem, Reason},
+        text::shell_word,
+    },
     pki::Roots,
 };
 
@@ -47,8 +50,8 @@ impl CredentialFiles {
     /// Reads a file of certificate authorities.
     pub fn roots(&mut self, path: &Path) -> Result<Roots, Problem> {
         Roots::from_pem(&self.read(path)?).map_err(|error| {
-            Problem::blocking(
-                "BadCertificate",
+            Problem::new(
+                Reason::BadCertificate,
                 format!("{}: {error}", path.display()),
                 "Write it again, whole, in PEM.",
             )
@@ -68,5 +71,5 @@ fn unreadable(path: &Path, error: &io::Error) -> Problem {
     } else {
         "Put the file there, or correct the path.".to_owned()
     };
-    Problem::blocking("BadKubeconfig", format!("Cannot read {}: {error}", path.display()), remedy)
+    Problem::new(Reason::BadKubeconfig, format!("Cannot read {}: {error}", path.display()), remedy)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Credential, CredentialFiles, Secret, Server};
 use crate::{
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     pki::{Identity, Issued, Roots},
 };
 
@@ -115,7 +115,7 @@ struct KubeconfigReader<'a> {
 
 impl KubeconfigReader<'_> {
     fn problem(&self, cause: impl std::fmt::Display, remedy: &str) -> Problem {
-        Problem::blocking("BadKubeconfig", format!("{}: {cause}", self.path.display()), remedy)
+        Problem::new(Reason::BadKubeconfig, format!("{}: {cause}", self.path.display()), remedy)
     }
 
     fn damaged(&self, what: &str, error: impl std::fmt::Display) -> Problem {

@@ -11,8 +11,11 @@ use crate::{
 const MAX_CHECKS: usize = 256;
 const MAX_LABEL_COMMANDS: usize = 64;
 /// Keys that mean something only beside another.
-const DEPENDENT: [(&str, &str); 3] =
-    [("exit_codes", "command"), ("writable", "mount"), ("min_free", "mount")];
+const DEPENDENT: [(&str, &[&str]); 3] = [
+    ("exit_codes", &["command"]),
+    ("writable", &["mount", "path"]),
+    ("min_free", &["mount", "path"]),
+];
 
 pub fn checks(root: &mut Section) -> Result<Vec<Check>> {
     let mut seen = HashSet::new();
@@ -34,9 +37,20 @@ pub fn label_commands(root: &mut Section) -> Result<Vec<LabelCommand>> {
         let whole = format!("{}\0{}", command.program.display(), command.arguments.join("\0"));
         let digest = ring::digest::digest(&ring::digest::SHA256, whole.as_bytes());
         let name = format!("{program}#{}", hex::encode(&digest.as_ref()[..3]));
-        Ok(LabelCommand { name, command, schedule: schedule(section, 60, 1)? })
+        let schedule = schedule(section, 60, 1)?;
+        let keep = section.or("keep", Some(schedule.interval * 3), keep)?;
+        Ok(LabelCommand { name, command, schedule, keep })
     };
     root.sections("label_commands", MAX_LABEL_COMMANDS)?.iter().map(read).collect()
+}
+
+fn keep(item: &Item) -> Result<Option<Duration>> {
+    if item.text()?.eq_ignore_ascii_case("forever") {
+        return Ok(None);
+    }
+    let time = item.duration(Duration::ZERO..=Duration::from_hours(365 * 24));
+    time.map(Some)
+        .map_err(|_| item.invalid("is not valid", "Use a time like \"3m\", or \"forever\"."))
 }
 
 /// `seconds` and `failures` are the defaults.
@@ -77,10 +91,11 @@ fn condition(item: &Item) -> Result<String> {
 }
 
 fn probe(section: &Section) -> Result<Probe> {
-    for (key, needed) in DEPENDENT.into_iter().filter(|(_, needed)| !section.has(needed)) {
-        section.optional(key, |item| {
-            Err::<(), _>(item.error(format!("it is only for a {needed} check"), "Remove it."))
-        })?;
+    for (key, kinds) in DEPENDENT {
+        if !kinds.iter().any(|kind| section.has(kind)) {
+            let cause = format!("it is only for a {} check", kinds.join(" or "));
+            section.optional(key, |item| Err::<(), _>(item.error(cause, "Remove it.")))?;
+        }
     }
     let exit_codes = section.or("exit_codes", ExitCodes::Plain, |item| {
         item.read("plain or npd", |text| {
@@ -96,6 +111,7 @@ fn probe(section: &Section) -> Result<Probe> {
         ("tcp", &|item| tcp(item, "localhost").map(Probe::Network)),
         ("http", &|item| http(item).map(Probe::Network)),
         ("mount", &|item| mount(item, section).map(Probe::Mount)),
+        ("path", &|item| mount(item, section).map(Probe::Mount)),
         ("kernel_log", &|item| {
             item.name("a regular expression, in single quotes").map(Probe::KernelLog)
         }),
@@ -127,7 +143,8 @@ fn mount(item: &Item, section: &Section) -> Result<MountRule> {
     };
     let writable = section.or("writable", true, Item::flag)?;
     Ok(MountRule {
-        point: item.read("a path from /", |text| text.starts_with('/').then(|| text.into()))?,
+        path: item.read("a path from /", |text| text.starts_with('/').then(|| text.into()))?,
+        must_be_mount_point: section.has("mount"),
         writable,
         min_free: section.or("min_free", Space::Percent(if writable { 5 } else { 0 }), |item| {
             item.read("a share like \"10%\", or a size like \"20Gi\"", space)

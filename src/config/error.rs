@@ -2,7 +2,10 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use crate::model::{problem::Problem, text::one_line};
+use crate::model::{
+    problem::{Problem, Reason},
+    text::one_line,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
@@ -31,7 +34,7 @@ impl ConfigError {
         if !self.key.is_empty() {
             place = format!("{place}: {}", one_line(&self.key, 400));
         }
-        Problem::unapplied("BadConfiguration", format!("{place}: {}", self.cause), &self.fix)
+        Problem::new(Reason::BadConfiguration, format!("{place}: {}", self.cause), &self.fix)
     }
 }
 

@@ -36,7 +36,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ("logs", &["units"]),
     ("hardware", &["disable"]),
     ("features", &["dirs"]),
-    ("label_commands", &["command", "interval", "timeout"]),
+    ("label_commands", &["command", "interval", "timeout", "keep"]),
     ("kernel", &["watch", "log"]),
     (
         "checks",
@@ -47,6 +47,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "tcp",
             "http",
             "mount",
+            "path",
             "kernel_log",
             "interval",
             "timeout",

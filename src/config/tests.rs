@@ -105,7 +105,7 @@ fn errors_name_the_line_the_key_and_the_fix() {
         ("[[checks]]\ncondition = 'A'\ncommand = 'pg_isready -q'", "write each word apart"),
         ("[[checks]]\ncondition = 'A'\nkernel_log = '('", "is not a pattern"),
         ("[[checks]]\ncondition = 'A'\nmount = '/'\nmin_free = 10", "a share like"),
-        ("[[checks]]\ncondition = 'A'\ntcp = 1\nmin_free = '1%'", "only for a mount check"),
+        ("[[checks]]\ncondition = 'A'\ntcp = 1\nmin_free = '1%'", "only for a mount or path check"),
         ("hardware.disable = ['gpu']", "Use all, or one of cpu"),
         ("[resources]\ngpu = 1", "example.com/licence"),
         ("[resources]\n'a.b/c' = 0.5", "a whole number"),

@@ -9,7 +9,7 @@ use super::Controller;
 use crate::{
     cluster::{Credential, CredentialFiles, kubeconfig, paths},
     config::Settings,
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     runtime::{
         blocking::{READ_LIMIT, Worker},
         timing::jittered,
@@ -20,8 +20,8 @@ const POLL: Duration = Duration::from_secs(10);
 
 pub fn load(settings: &Settings) -> Result<Credential, Problem> {
     let none = || {
-        Problem::blocking(
-            "NotConfigured",
+        Problem::new(
+            Reason::NotConfigured,
             "The controller has no credential",
             "Set controller.kubeconfig, or run it in a pod.",
         )
@@ -46,8 +46,8 @@ pub async fn follow(
             let new = loaded?;
             let old = client.credential();
             if new.server != old.server {
-                return Err(Problem::blocking(
-                    "RestartNeeded",
+                return Err(Problem::new(
+                    Reason::RestartNeeded,
                     "The controller's server has changed",
                     "Restart it.",
                 ));

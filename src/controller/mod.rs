@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use crate::model::problem::Reason;
 use crate::{
     cluster::{
         ApiError, Client,
@@ -49,7 +50,7 @@ impl Controller {
     /// `action` completes "Cannot ...", and is the problem's topic too.
     fn report(&self, action: &str, failure: &ApiError) {
         let mut problem = self.client.explain("", action, failure);
-        if problem.reason == "Forbidden" {
+        if problem.reason == Reason::Forbidden {
             problem.remedy = "Use the user hostlet-controller, with the rights that `hostlet \
                               manifests --help` describes."
                 .into();

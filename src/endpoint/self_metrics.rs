@@ -55,7 +55,7 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
     let reasons: BTreeSet<_> = monitor.board.problems().into_iter().map(|p| p.reason).collect();
     let mut family = out.family("hostlet_problem", "A problem that `hostlet status` shows.");
     for reason in &reasons {
-        family.with(&[("reason", reason)], 1);
+        family.with(&[("reason", &reason.to_string())], 1);
     }
     out.into_text()
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     cluster::{ApiError, Client, Credential, Server, kubeconfig, paths},
     model::{
-        problem::Problem,
+        problem::{Problem, Reason},
         text::abbreviate_list,
         token::{KeyHash, Token},
     },
@@ -31,7 +31,7 @@ pub fn expired_token(token: &Token) -> Problem {
     );
     let remedy =
         "Get another with `kubeadm token create --print-join-command` or `hostlet registry token`.";
-    Problem::blocking("BadToken", cause, remedy)
+    Problem::new(Reason::BadToken, cause, remedy)
 }
 
 /// The token is not sent: only its signature is checked.
@@ -58,14 +58,14 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
         );
         let remedy = "Copy the hash again from the cluster itself. If it was right, this server \
                       is not that cluster.";
-        Problem::blocking("WrongHash", cause, remedy)
+        Problem::new(Reason::WrongHash, cause, remedy)
     })?;
     // Whoever knows the token could have added a CA to the bundle, so a pinned one must vouch for
     // it.
     let verified = Client::new(Credential::new(server.clone(), pinned, None, None)?);
     if fetch(&verified).await?.get("kubeconfig") != Some(&text) {
-        return Err(Problem::passing(
-            "WrongHash",
+        return Err(Problem::new(
+            Reason::ClusterInfoChanged,
             "cluster-info changed while it was being read",
             "Try again.",
         ));
@@ -80,8 +80,8 @@ async fn fetch(client: &Client) -> Result<BTreeMap<String, String>, Problem> {
             let cause = format!(
                 "This cluster does not publish kube-public/cluster-info to strangers ({failure})"
             );
-            Err(Problem::blocking(
-                "NoClusterInfo",
+            Err(Problem::new(
+                Reason::NoClusterInfo,
                 cause,
                 "Give its CA as a file: --ca-file, or join.ca_file.",
             ))

@@ -10,7 +10,12 @@ use crate::{
     config::{JoinConfig, TokenSource, Trust},
     host,
     model::{
-        declared::Mode, facts::System, names::NodeName, node::Node, problem::Problem, token::Token,
+        declared::Mode,
+        facts::System,
+        names::NodeName,
+        node::Node,
+        problem::{Problem, Reason},
+        token::Token,
     },
     plan::adoption,
     runtime::state::StateDir,
@@ -25,8 +30,8 @@ pub async fn join(
     waiting: impl Fn(Problem),
 ) -> Result<(), Problem> {
     let server = Server::parse(&join_config.server, None).ok_or_else(|| {
-        Problem::blocking(
-            "BadServer",
+        Problem::new(
+            Reason::BadServer,
             format!("{:?} is not a server", join_config.server),
             "Use HOST:PORT.",
         )
@@ -45,8 +50,8 @@ pub async fn join(
         Client::new(Credential::new(server, roots, None, Some(Secret::new(token.expose())))?);
     let node = client.find::<Node>(&paths::node(name)).await.map_err(|failure| match failure {
         ApiError::Unauthorized => expired_token(&token),
-        ApiError::Refused { message, .. } => Problem::blocking(
-            "Forbidden",
+        ApiError::Refused { message, .. } => Problem::new(
+            Reason::Forbidden,
             format!("Cannot check that the name {name} is free: {message}"),
             "Let the token's group get nodes, as kubeadm's role kubeadm:get-nodes does.",
         ),
@@ -76,8 +81,8 @@ fn read_token(source: TokenSource) -> Result<Token, Problem> {
         TokenSource::File(file) => {
             String::from_utf8_lossy(&CredentialFiles::default().read(&file)?).parse().map_err(
                 |rule| {
-                    Problem::blocking(
-                        "BadToken",
+                    Problem::new(
+                        Reason::BadToken,
                         format!("{} holds no token: {rule}", file.display()),
                         "Put only the token in it.",
                     )

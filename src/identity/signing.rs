@@ -16,7 +16,7 @@ use crate::{
     },
     model::{
         names::NodeName,
-        problem::Problem,
+        problem::{Problem, Reason},
         signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
     },
     pki::{Issued, issue::PrivateKey, key_hash},
@@ -49,8 +49,8 @@ pub fn name_prefix(node: &NodeName) -> String {
 
 pub fn pending(name: &str) -> Problem {
     let remedy = format!("As an administrator, run: kubectl certificate approve {name}");
-    Problem::blocking(
-        "CertificatePending",
+    Problem::new(
+        Reason::CertificatePending,
         format!("The certificate request {name} has not been approved and signed"),
         remedy,
     )
@@ -149,7 +149,7 @@ fn issued(request: &SigningRequest, key: &PrivateKey) -> Result<Issued, Problem>
             "The certificate request {name} is {} ({}): {}",
             verdict.r#type, verdict.reason, verdict.message
         );
-        return Err(Problem::blocking("CertificateDenied", cause, remedy));
+        return Err(Problem::new(Reason::CertificateDenied, cause, remedy));
     }
     let pem = request
         .status
@@ -159,8 +159,8 @@ fn issued(request: &SigningRequest, key: &PrivateKey) -> Result<Issued, Problem>
     let issued = Issued { certificate: pem.unwrap_or_default(), key: key.pem() };
     match issued.identity() {
         Ok(_) => Ok(issued),
-        Err(error) => Err(Problem::blocking(
-            "CertificateDenied",
+        Err(error) => Err(Problem::new(
+            Reason::CertificateDenied,
             format!("The answer to {name} is unusable: {error}"),
             remedy,
         )),

@@ -57,7 +57,9 @@ pub struct Target {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct MountRule {
-    pub point: PathBuf,
+    pub path: PathBuf,
+    /// False for a `path` check, which judges whichever file system holds the path.
+    pub must_be_mount_point: bool,
     pub writable: bool,
     pub min_free: Space,
 }
@@ -78,6 +80,8 @@ pub struct LabelCommand {
     pub name: String,
     pub command: CommandLine,
     pub schedule: Schedule,
+    /// How long its labels outlast its last success. `None` is for ever.
+    pub keep: Option<Duration>,
 }
 
 /// One result of a probe.

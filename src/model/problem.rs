@@ -8,6 +8,84 @@ use super::text::one_line;
 
 const MAX_TEXT: usize = 2048;
 
+/// The kind of a problem. Users see these names in the journal, `status` and the metrics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    // The configuration, and what it asks for.
+    BadConfiguration,
+    BadHostName,
+    BadLabel,
+    BadServingCertificate,
+    LabelCommand,
+    NoAddress,
+    NoEndpoint,
+    Refused,
+    RestartNeeded,
+
+    // Credentials and joining.
+    BadCertificate,
+    BadKubeconfig,
+    BadServer,
+    BadToken,
+    CertificateDenied,
+    CertificateExpired,
+    CertificateExpiring,
+    CertificatePending,
+    ClockSkew,
+    ClusterInfoChanged,
+    Joining,
+    Left,
+    NoClusterInfo,
+    NotConfigured,
+    WrongHash,
+
+    // The API server's answers.
+    ApiUnavailable,
+    Forbidden,
+    Rejected,
+    Unauthorized,
+    UntrustedServer,
+
+    // Whose Node it is.
+    KubeletNode,
+    NameTaken,
+    NoKubelet,
+    NoNode,
+    NodeDeleted,
+    NodeNotOurs,
+
+    // The host.
+    AlreadyRunning,
+    HostUnreadable,
+    LaterFormat,
+    NoHostName,
+    StateFolder,
+
+    // The controller and the registry.
+    Backup,
+    Database,
+    NoDefinition,
+    NoPort,
+    NoRegistry,
+    NoToken,
+    TooManyToPrune,
+    UnknownName,
+
+    // What `doctor` finds in a cluster.
+    CloudController,
+    DaemonSet,
+    PodRanges,
+
+    // A command's own trouble.
+    NoAgent,
+    Output,
+    Peephole,
+    Runtime,
+    Signals,
+    Timeout,
+    Usage,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Severity {
@@ -19,31 +97,56 @@ pub enum Severity {
     Unapplied,
 }
 
+impl Reason {
+    fn severity(self) -> Severity {
+        match self {
+            Self::ApiUnavailable
+            | Self::ClusterInfoChanged
+            | Self::HostUnreadable
+            | Self::Joining
+            | Self::NoNode => Severity::Passing,
+            Self::BadConfiguration
+            | Self::BadLabel
+            | Self::BadServingCertificate
+            | Self::LabelCommand
+            | Self::NoAddress
+            | Self::NoEndpoint
+            | Self::Refused
+            | Self::RestartNeeded => Severity::Unapplied,
+            _ => Severity::Blocking,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub severity: Severity,
-    /// One CamelCase word that stays the same while the wording of the cause varies.
-    pub reason: String,
+    pub reason: Reason,
+    /// What is wrong, as a sentence without its full stop.
     pub cause: String,
+    /// What a person can do about it.
     pub remedy: String,
 }
 
 impl Problem {
-    pub fn passing(reason: &str, cause: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
-        Self { severity: Severity::Passing, ..Self::blocking(reason, cause, remedy) }
-    }
-
-    pub fn blocking(reason: &str, cause: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+    pub fn new(reason: Reason, cause: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
         Self {
-            severity: Severity::Blocking,
-            reason: reason.to_owned(),
+            severity: reason.severity(),
+            reason,
             cause: one_line(cause.as_ref().trim_end_matches('.'), MAX_TEXT),
             remedy: one_line(remedy.as_ref(), MAX_TEXT),
         }
     }
 
-    pub fn unapplied(reason: &str, cause: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
-        Self { severity: Severity::Unapplied, ..Self::blocking(reason, cause, remedy) }
+    /// The same cause and remedy, as a problem of another kind.
+    pub fn with_reason(self, reason: Reason) -> Self {
+        Self { severity: reason.severity(), reason, ..self }
     }
 }
 

@@ -11,7 +11,10 @@ use rustls::{
 use x509_parser::{extensions::GeneralName, time::ASN1Time, x509::AttributeTypeAndValue};
 
 use super::tls;
-use crate::model::{problem::Problem, token::KeyHash};
+use crate::model::{
+    problem::{Problem, Reason},
+    token::KeyHash,
+};
 
 /// No variant quotes its input, which may be a key.
 #[derive(Debug, thiserror::Error)]
@@ -30,8 +33,8 @@ pub enum PkiError {
 
 impl From<PkiError> for Problem {
     fn from(error: PkiError) -> Self {
-        Self::blocking(
-            "BadCertificate",
+        Self::new(
+            Reason::BadCertificate,
             error.to_string(),
             "Check the names and files that it is made from.",
         )

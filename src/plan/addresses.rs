@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::model::{
     declared::AddressRule,
     facts::{InterfaceAddress, Network},
-    problem::Problem,
+    problem::{Problem, Reason},
     text::abbreviate_list,
 };
 
@@ -108,7 +108,7 @@ fn no_address(rules: &[AddressRule], ranked: &[&InterfaceAddress]) -> Problem {
             abbreviate_list(present)
         )
     };
-    Problem::unapplied("NoAddress", cause, "Bring the interface up, or set node.addresses.")
+    Problem::new(Reason::NoAddress, cause, "Bring the interface up, or set node.addresses.")
 }
 
 #[cfg(test)]

@@ -20,14 +20,11 @@ use crate::model::{
     meta::Metadata,
     names::NodeName,
     node::Node,
-    problem::Problem,
+    problem::{Problem, Reason},
     text::{abbreviate_list, one_line},
 };
 
 pub const HOLDER_ANNOTATION: &str = "hostlet.dev/holder";
-
-/// The reason of the problem that a kubelet has the Node.
-pub const KUBELET_NODE: &str = "KubeletNode";
 
 /// This process, as far as it can be told from another.
 pub struct ProcessIdentity<'a> {
@@ -179,13 +176,17 @@ pub fn obstacle_to_creating(
 ) -> Option<Problem> {
     if mode == Mode::Companion {
         let remedy = "Start the kubelet, or set node.name to the name that it uses.";
-        Some(Problem::passing("NoNode", format!("The kubelet has not created Node {name}"), remedy))
+        Some(Problem::new(
+            Reason::NoNode,
+            format!("The kubelet has not created Node {name}"),
+            remedy,
+        ))
     } else if stays_deleted {
         let cause = format!("Node {name} was deleted, and node.recreate is false");
-        Some(Problem::blocking("NodeDeleted", cause, "Restart hostlet to register again."))
+        Some(Problem::new(Reason::NodeDeleted, cause, "Restart hostlet to register again."))
     } else if just_held_by_rival {
         let cause = format!("Node {name} was deleted while another hostlet held it");
-        Some(Problem::blocking("NameTaken", cause, "That one gets a moment to create it again."))
+        Some(Problem::new(Reason::NameTaken, cause, "That one gets a moment to create it again."))
     } else {
         None
     }
@@ -211,14 +212,14 @@ pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<P
     }
     let cause = format!("Node {} is live, at {}", node.metadata.name, abbreviate_list(node.ips()));
     let remedy = "Set node.name. If that host is gone, try again once its Node is not Ready.";
-    Some(Problem::blocking("NameTaken", cause, remedy))
+    Some(Problem::new(Reason::NameTaken, cause, remedy))
 }
 
 /// An owner and a companion would share one record, and remove each other's entries.
 pub fn obstacle_to_companion(node: &Node) -> Option<Problem> {
     is_hostlets(node).then(|| {
         let cause = format!("Node {} is a hostlet's own, not a kubelet's", node.metadata.name);
-        Problem::blocking("NoKubelet", cause, "Start the kubelet, or set node.mode = \"owner\".")
+        Problem::new(Reason::NoKubelet, cause, "Start the kubelet, or set node.mode = \"owner\".")
     })
 }
 
@@ -234,19 +235,19 @@ fn taken(node: &Node) -> Problem {
     );
     let remedy = "Give one of the two hosts its own node.name. This one writes nothing, and takes \
                   over only if the other is silent for 40 s.";
-    Problem::blocking("NameTaken", cause, remedy)
+    Problem::new(Reason::NameTaken, cause, remedy)
 }
 
 fn foreign(node: &Node) -> Problem {
     let name = &node.metadata.name;
     match node.status.node_info.kubelet_version.as_str() {
-        "" => Problem::blocking(
-            "NodeNotOurs",
+        "" => Problem::new(
+            Reason::NodeNotOurs,
             format!("Node {name} exists, and hostlet did not create it"),
             format!("To hand it to this host, run: kubectl label node {name} {HOST_LABEL}=true"),
         ),
-        version => Problem::blocking(
-            KUBELET_NODE,
+        version => Problem::new(
+            Reason::KubeletNode,
             format!("Node {name} belongs to a kubelet ({})", one_line(version, 64)),
             format!(
                 "To run beside it, set node.mode = \"companion\". If it is on another host, set \

@@ -12,7 +12,7 @@ use crate::model::{
     declared::AgentlessHost,
     facts::System,
     node::{Address, Condition, Node},
-    problem::Problem,
+    problem::{Problem, Reason},
     text::{abbreviate_list, one_line},
 };
 
@@ -75,8 +75,8 @@ pub fn may_prune(dropped: &[&str], listed: usize, cap: usize) -> Result<bool, Pr
         dropped.len(),
         abbreviate_list(dropped)
     );
-    Err(Problem::blocking(
-        "TooManyToPrune",
+    Err(Problem::new(
+        Reason::TooManyToPrune,
         cause,
         "Restore the file, raise controller.prune, or delete them with kubectl.",
     ))

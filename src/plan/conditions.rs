@@ -34,7 +34,12 @@ pub fn synced(unapplied: &[Problem]) -> Condition {
         return Condition::new(SYNCED, true, "Synced", "everything configured is applied");
     };
     let messages: Vec<String> = unapplied.iter().map(Problem::to_string).collect();
-    Condition::new(SYNCED, false, &first.reason, &one_line(&messages.join(" | "), MAX_MESSAGE))
+    Condition::new(
+        SYNCED,
+        false,
+        &first.reason.to_string(),
+        &one_line(&messages.join(" | "), MAX_MESSAGE),
+    )
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -104,7 +109,7 @@ pub fn events(before: &Node, after: &Node) -> Vec<Event> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{event::EventType, facts::Disk};
+    use crate::model::{event::EventType, facts::Disk, problem::Reason};
 
     fn disk_with(available: u64) -> Facts {
         let bytes = Capacity { total: 1000, available };
@@ -134,7 +139,7 @@ mod tests {
             node
         };
         let good = node(&[ready(), synced(&[])]);
-        let bad = node(&[ready(), synced(&[Problem::unapplied("Refused", "no", "ask")])]);
+        let bad = node(&[ready(), synced(&[Problem::new(Reason::Refused, "no", "ask")])]);
         let types = |a, b| events(a, b).iter().map(|event| event.r#type).collect::<Vec<_>>();
         let new = node(&[]);
         assert_eq!(types(&new, &good), []);

@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 
 use super::desired::HOST_LABEL;
 use crate::model::{
-    meta::Metadata, node::Node, problem::Problem, selector::Selector, taint::Taint,
+    meta::Metadata,
+    node::Node,
+    problem::{Problem, Reason},
+    selector::Selector,
+    taint::Taint,
     text::shell_word,
 };
 
@@ -70,8 +74,8 @@ pub fn daemon_set(set: &DaemonSet, node: &Node) -> Option<Problem> {
     let patch =
         shell_word(&json!({"spec": {"template": {"spec": {"affinity": affinity}}}}).to_string());
     let Metadata { namespace, name, .. } = &set.metadata;
-    Some(Problem::blocking(
-        "DaemonSet",
+    Some(Problem::new(
+        Reason::DaemonSet,
         format!("DaemonSet {namespace}/{name} counts hostlet Nodes, so its rollouts would stall"),
         format!("kubectl -n {namespace} patch daemonset {name} --type=merge -p {patch}"),
     ))
@@ -96,8 +100,8 @@ pub fn pod_ranges(nodes: &[Node], range: Option<IpNet>) -> Option<Problem> {
         (0, None) => format!("{} are taken", taken.len()),
         (without, _) => format!("they have run out, and {without} Nodes have none"),
     };
-    Some(Problem::blocking(
-        "PodRanges",
+    Some(Problem::new(
+        Reason::PodRanges,
         format!(
             "Each Node takes a /{size} of pod addresses, and hostlets hold {ours} that they will \
              not use: {supply}"
@@ -119,8 +123,8 @@ pub fn cloud_controller(nodes: &[Node], leases: &[String]) -> Option<Problem> {
         .map(|name| format!("the Lease {name}"));
     let sign = sign
         .or(providers.map(|(provider, _)| format!("Nodes from the provider {provider}")).next())?;
-    Some(Problem::blocking(
-        "CloudController",
+    Some(Problem::new(
+        Reason::CloudController,
         format!(
             "A cloud controller may delete a hostlet's Node while its host is down: this cluster \
              has {sign}"

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     names::{NodeName, is_under},
-    problem::Problem,
+    problem::{Problem, Reason},
     text::{abbreviate_list, one_line, shell_word},
 };
 
@@ -93,8 +93,8 @@ pub fn problem(node: &NodeName, refusals: &[&Refusal]) -> Option<Problem> {
     } else {
         format!("Undo it in the configuration, or as an administrator run: {}", commands.join("; "))
     };
-    Some(Problem::unapplied(
-        "Refused",
+    Some(Problem::new(
+        Reason::Refused,
         format!("The API server refused {keys} ({said}){rule}"),
         remedy,
     ))

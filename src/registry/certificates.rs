@@ -14,7 +14,11 @@ use super::{database::Database, policy};
 use crate::{
     cluster::{Server, kubeconfig},
     host,
-    model::{facts::Facts, names::NodeName, problem::Problem},
+    model::{
+        facts::Facts,
+        names::NodeName,
+        problem::{Problem, Reason},
+    },
     pki::{
         Identity,
         authority::{Authority, Grant},
@@ -46,8 +50,8 @@ pub struct Certificates {
 
 pub fn server(address: &str) -> Result<Server, Problem> {
     Server::parse(address, None).ok_or_else(|| {
-        Problem::blocking(
-            "BadServer",
+        Problem::new(
+            Reason::BadServer,
             format!("{address:?} is not a server"),
             "Check registry.names.",
         )

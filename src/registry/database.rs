@@ -15,7 +15,10 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, types::F
 
 use super::certificates::CLOCK_SLACK;
 use crate::{
-    model::{problem::Problem, token::Token},
+    model::{
+        problem::{Problem, Reason},
+        token::Token,
+    },
     pki::{authority::Authority, issue::PrivateKey},
     runtime::state::StateDir,
 };
@@ -47,7 +50,7 @@ pub struct Row {
 fn problem(path: &Path, error: impl Display) -> Problem {
     let remedy = "Check that its disk has room, and that this user may write it. If it is \
                   damaged, restore a backup.";
-    Problem::blocking("Database", format!("Cannot use {}: {error}", path.display()), remedy)
+    Problem::new(Reason::Database, format!("Cannot use {}: {error}", path.display()), remedy)
 }
 
 impl Database {
@@ -63,8 +66,8 @@ impl Database {
                 files.find(|path| path.extension().is_some_and(|extension| extension == "db"))
             {
                 let cause = format!("There is no {FILE}, and {} may be a backup", other.display());
-                return Err(Problem::blocking(
-                    "Database",
+                return Err(Problem::new(
+                    Reason::Database,
                     cause,
                     format!("Rename it to {FILE}, or move it away to found a new registry."),
                 ));
@@ -99,8 +102,8 @@ impl Database {
         if !folder.file(FILE).try_exists().map_err(|error| folder.problem(&error))? {
             let remedy = "Start one with `hostlet registry serve`, or give the --state-dir that \
                           it runs with.";
-            return Err(Problem::blocking(
-                "NoRegistry",
+            return Err(Problem::new(
+                Reason::NoRegistry,
                 format!("There is no registry in {}", folder.path().display()),
                 remedy,
             ));
@@ -130,8 +133,8 @@ impl Database {
                     "{} has format {other}, and this hostlet reads format {FORMAT_VERSION}",
                     self.path.display()
                 );
-                Err(Problem::blocking(
-                    "Database",
+                Err(Problem::new(
+                    Reason::Database,
                     cause,
                     "Run the hostlet that wrote it, or a later one.",
                 ))
@@ -269,8 +272,8 @@ impl Database {
     /// Writes a consistent copy, with mode 0600, whole or not at all.
     pub fn back_up(&mut self, to: &Path) -> Result<(), Problem> {
         let failed = |error: std::io::Error| {
-            Problem::blocking(
-                "Backup",
+            Problem::new(
+                Reason::Backup,
                 format!("Cannot write {}: {error}", to.display()),
                 "Choose another file.",
             )

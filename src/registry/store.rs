@@ -20,7 +20,7 @@ use super::{
     status::{Result, Status},
 };
 use crate::{
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     runtime::{board::Board, task::lock},
 };
 
@@ -217,7 +217,7 @@ impl Committer {
         let result =
             tokio::task::spawn_blocking(move || lock(&database).commit(&rows, version)).await;
         let result = result
-            .unwrap_or_else(|error| Err(Problem::blocking("Database", error.to_string(), "")));
+            .unwrap_or_else(|error| Err(Problem::new(Reason::Database, error.to_string(), "")));
         self.board.set("database", result.clone().err());
         result
             .map(|()| self.saved = version)

@@ -84,9 +84,9 @@ impl Board {
                 let reason = &problem.reason;
                 let age = human_duration(open.since.elapsed());
                 match line {
-                    Line::Notice => info!(reason, "{}. Trying again.", problem.cause),
-                    Line::Warning => warn!(reason, "{problem}"),
-                    Line::Reminder => warn!(reason, "For {age} ({} tries): {problem}", open.times),
+                    Line::Notice => info!(%reason, "{}. Trying again.", problem.cause),
+                    Line::Warning => warn!(%reason, "{problem}"),
+                    Line::Reminder => warn!(%reason, "For {age} ({} tries): {problem}", open.times),
                 }
                 open.logged = true;
             }
@@ -100,7 +100,7 @@ impl Board {
             let Some(open) = board.remove(topic) else { return false };
             if open.logged {
                 let Problem { reason, cause, .. } = &open.problem;
-                info!(reason, "Resolved after {}: {cause}.", human_duration(open.since.elapsed()));
+                info!(%reason, "Resolved after {}: {cause}.", human_duration(open.since.elapsed()));
             }
             true
         });
@@ -137,10 +137,11 @@ impl Board {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::problem::Reason;
 
     #[tokio::test(start_paused = true)]
     async fn a_day_long_outage_costs_five_lines() {
-        let mut open = Open::new(Problem::passing("ApiUnreachable", "refused", "wait"));
+        let mut open = Open::new(Problem::new(Reason::ApiUnavailable, "refused", "wait"));
         let mut lines = Vec::new();
         for _ in 0..24 * 3600 / 4 {
             lines.extend(open.occur());
@@ -153,9 +154,9 @@ mod tests {
     #[tokio::test]
     async fn one_outage_is_listed_once() {
         let board = Board::default();
-        board.raise("lease", Problem::passing("ApiUnreachable", "refused", ""));
-        board.raise("node", Problem::passing("ApiUnreachable", "timed out", ""));
-        board.raise("file", Problem::unapplied("BadConfiguration", "line 3", ""));
+        board.raise("lease", Problem::new(Reason::ApiUnavailable, "refused", ""));
+        board.raise("node", Problem::new(Reason::ApiUnavailable, "timed out", ""));
+        board.raise("file", Problem::new(Reason::BadConfiguration, "line 3", ""));
         assert_eq!((board.problems().len(), board.unapplied_except("").len()), (2, 1));
         board.clear("file");
         assert_eq!(board.unapplied_except(""), []);

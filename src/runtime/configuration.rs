@@ -7,7 +7,7 @@ use tracing::info;
 use super::{blocking::READ_LIMIT, timing::jittered};
 use crate::{
     config::{ConfigError, Files, Location, Settings},
-    model::problem::Problem,
+    model::problem::{Problem, Reason},
     runtime::{blocking::Worker, vitals::Monitor},
 };
 
@@ -100,7 +100,7 @@ impl Configuration {
         let location = self.location.clone();
         let read = self.worker.run(READ_LIMIT, move || location.read()).await.ok_or_else(|| {
             let cause = format!("Reading {} hangs", self.location.file.display());
-            Problem::unapplied("BadConfiguration", cause, "Check its file system.")
+            Problem::new(Reason::BadConfiguration, cause, "Check its file system.")
         })?;
         read.map_err(kept)
     }
@@ -125,8 +125,8 @@ impl Configuration {
         ];
         if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
             let cause = format!("{key} has changed, which a reload cannot apply");
-            return Err(Problem::unapplied(
-                "RestartNeeded",
+            return Err(Problem::new(
+                Reason::RestartNeeded,
                 cause,
                 "Restart the service, as with: systemctl restart hostlet",
             ));

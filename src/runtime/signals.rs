@@ -2,11 +2,12 @@
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Reason};
 
 fn catch(kind: SignalKind) -> Result<Signal, Problem> {
-    signal(kind)
-        .map_err(|error| Problem::blocking("Signals", format!("Cannot catch signals: {error}"), ""))
+    signal(kind).map_err(|error| {
+        Problem::new(Reason::Signals, format!("Cannot catch signals: {error}"), "")
+    })
 }
 
 pub fn hangups() -> Result<Signal, Problem> {

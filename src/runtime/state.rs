@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use crate::model::problem::Problem;
+use crate::model::problem::{Problem, Reason};
 
 const SYSTEM_DIR: &str = "/var/lib/hostlet";
 
@@ -52,7 +52,7 @@ impl StateDir {
         // program.
         for _ in 0..25 {
             match self.try_lock() {
-                Err(problem) if problem.reason == "AlreadyRunning" => {
+                Err(problem) if problem.reason == Reason::AlreadyRunning => {
                     std::thread::sleep(Duration::from_millis(20))
                 }
                 result => return result,
@@ -69,8 +69,8 @@ impl StateDir {
         match folder.try_lock() {
             Ok(()) => Ok(folder),
             Err(TryLockError::Error(error)) => Err(self.problem(&error)),
-            Err(TryLockError::WouldBlock) => Err(Problem::blocking(
-                "AlreadyRunning",
+            Err(TryLockError::WouldBlock) => Err(Problem::new(
+                Reason::AlreadyRunning,
                 format!("Another hostlet is running with the state folder {}", self.0.display()),
                 "Stop it, or give this one its own --state-dir.",
             )),
@@ -124,6 +124,6 @@ impl StateDir {
             _ => "Check the folder, or choose another with --state-dir.",
         };
         let cause = format!("Cannot use the state folder {}: {error}", self.0.display());
-        Problem::blocking("StateFolder", cause, remedy)
+        Problem::new(Reason::StateFolder, cause, remedy)
     }
 }

@@ -27,7 +27,7 @@ use crate::{
         declared::{Labels, MAX_LABELS},
         facts::HARDWARE_SOURCES,
         names::LabelValue,
-        problem::Problem,
+        problem::{Problem, Reason},
         text::abbreviate_list,
     },
     plan::{
@@ -210,7 +210,7 @@ fn take_files(findings: &Findings, folders: Folders) -> (Option<Problem>, Option
     });
     let causes =
         faults.iter().take(5).map(|(cause, _)| cause.as_str()).collect::<Vec<_>>().join(". ");
-    (faults.first().map(|(_, remedy)| Problem::unapplied("BadLabel", causes, remedy)), expiry)
+    (faults.first().map(|(_, remedy)| Problem::new(Reason::BadLabel, causes, remedy)), expiry)
 }
 
 /// `place` comes before a line's number.

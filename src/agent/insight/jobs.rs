@@ -20,7 +20,7 @@ use crate::{
     config::Settings,
     model::{
         check::{Check, LabelCommand, Outcome, Probe},
-        problem::Problem,
+        problem::{Problem, Reason},
         text::one_line,
     },
     plan::{
@@ -178,13 +178,13 @@ async fn keep_labelling(
         if let Some(state) = verdict.observe(outcome, &job.schedule, Instant::now()) {
             let problem = match state {
                 Outcome::Pass => None,
-                Outcome::Fail(cause) => Some(Problem::unapplied(
-                    "LabelCommand",
+                Outcome::Fail(cause) => Some(Problem::new(
+                    Reason::LabelCommand,
                     cause.trim_end(),
                     "Mend it. Its last labels stay meanwhile.",
                 )),
-                Outcome::Unknown(cause) => Some(Problem::unapplied(
-                    "BadLabel",
+                Outcome::Unknown(cause) => Some(Problem::new(
+                    Reason::BadLabel,
                     cause,
                     "Have it print only key=value lines.",
                 )),

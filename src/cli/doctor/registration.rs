@@ -12,7 +12,11 @@ use crate::{
     https,
     identity::{signing, store},
     model::{
-        declared::Mode, lease::NODE_NAMESPACE, meta::Partial, names::NodeName, problem::Problem,
+        declared::Mode,
+        lease::NODE_NAMESPACE,
+        meta::Partial,
+        names::NodeName,
+        problem::{Problem, Reason},
         signing::SigningRequest,
     },
 };
@@ -79,8 +83,8 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
     pending.for_each(|request| findings.fail(&signing::pending(&request.metadata.name)));
 
     let Some(agent) = agent else {
-        findings.warn(&Problem::blocking(
-            "NoAgent",
+        findings.warn(&Problem::new(
+            Reason::NoAgent,
             "No agent is running",
             "sudo systemctl start hostlet",
         ));
@@ -89,7 +93,7 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
     agent
         .problems
         .iter()
-        .filter(|problem| problem.reason != "CertificatePending")
+        .filter(|problem| problem.reason != Reason::CertificatePending)
         .for_each(|problem| findings.fail(problem));
     Ok(())
 }
@@ -106,8 +110,8 @@ fn port(setup: &Setup, agent: Option<&Report>) -> Result<String, Problem> {
         .map_err(|error| {
             let remedy = "If a kubelet has it, set node.mode = \"companion\". Otherwise set \
                           endpoint.listen.";
-            Problem::blocking(
-                "NoEndpoint",
+            Problem::new(
+                Reason::NoEndpoint,
                 format!("Cannot listen on {}: {error}", endpoint.listen),
                 remedy,
             )
@@ -124,14 +128,14 @@ fn clock(ours: Timestamp, theirs: Timestamp) -> Result<String, Problem> {
         skew.abs(),
         if skew.is_positive() { "ahead of" } else { "behind" }
     );
-    Err(Problem::blocking("ClockSkew", cause, "Synchronise both: sudo timedatectl set-ntp true"))
+    Err(Problem::new(Reason::ClockSkew, cause, "Synchronise both: sudo timedatectl set-ntp true"))
 }
 
 fn identity(credential: &Credential, name: &NodeName) -> Result<String, Problem> {
     if let Some(other) = credential.node_name().filter(|other| *other != name.as_str()) {
         let remedy = format!("Set node.name = \"{other}\", or join again.");
-        return Err(Problem::blocking(
-            "Forbidden",
+        return Err(Problem::new(
+            Reason::Forbidden,
             format!("The certificate is for Node {other}, not {name}"),
             remedy,
         ));
@@ -145,8 +149,8 @@ fn identity(credential: &Credential, name: &NodeName) -> Result<String, Problem>
                 "The certificate expires at {}, and should have been replaced by now",
                 c.not_after
             );
-            Err(Problem::blocking(
-                "CertificateExpiring",
+            Err(Problem::new(
+                Reason::CertificateExpiring,
                 cause,
                 "Keep the agent running so that it rotates, or replace cluster.kubeconfig.",
             ))
@@ -199,8 +203,8 @@ async fn rights(
         missing.extend((review["status"]["allowed"] != true).then_some(*right));
     }
     let lack = || {
-        Problem::blocking(
-            "Forbidden",
+        Problem::new(
+            Reason::Forbidden,
             format!("The credential may not {}", missing.join(", ")),
             "Join with a token, or grant it those rights.",
         )

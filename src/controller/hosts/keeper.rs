@@ -15,8 +15,12 @@ use crate::{
     cluster::{ApiError, paths, retry::Retry},
     controller::Controller,
     model::{
-        check::Outcome, declared::AgentlessHost, lease::RENEW_INTERVAL, meta::Metadata, node::Node,
-        problem::Problem,
+        check::Outcome,
+        declared::AgentlessHost,
+        lease::RENEW_INTERVAL,
+        meta::Metadata,
+        node::Node,
+        problem::{Problem, Reason},
     },
     node::{lease::Renewer, writer::Writer},
     plan::{
@@ -143,8 +147,8 @@ impl Keeper {
                     );
                     board.raise(
                         &action,
-                        Problem::blocking(
-                            "NameTaken",
+                        Problem::new(
+                            Reason::NameTaken,
                             cause,
                             "Remove or rename its entry in [[hosts]].",
                         ),

@@ -21,7 +21,10 @@ use crate::{
         ApiError, paths,
         watch::{WatchEvent, Watcher},
     },
-    model::{nodeset::NodeSet, problem::Problem},
+    model::{
+        nodeset::NodeSet,
+        problem::{Problem, Reason},
+    },
     runtime::task::{Task, lock},
 };
 
@@ -68,8 +71,8 @@ pub async fn run(controller: &Controller) {
                 let remedy = "As an administrator, run: hostlet manifests | kubectl apply -f -";
                 controller.monitor.board.raise(
                     ACTION,
-                    Problem::blocking(
-                        "NoDefinition",
+                    Problem::new(
+                        Reason::NoDefinition,
                         "The cluster does not serve NodeSets",
                         remedy,
                     ),
