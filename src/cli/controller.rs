@@ -16,7 +16,7 @@ use crate::{
 pub fn run(options: &Options) -> CommandResult {
     let configuration = options.configuration()?;
     let credential = credential::load(&configuration.settings).map_err(Failed::Configuration)?;
-    logging::start(&[]);
+    logging::start();
     allow_many_connections();
     let headline = format!("Controller for {}", credential.server);
     info!("hostlet {VERSION}. {headline}, as {credential}.");

@@ -41,7 +41,8 @@ resync = "2s"
 pub fn run(options: &Options) -> CommandResult {
     let options = &own_places(options)?;
     let Setup { name, configuration, state } = options.setup()?;
-    logging::start(&[("NODE", name.as_str())]);
+    logging::start();
+    logging::set_node(&name);
     let folder = registry::folder(&state);
     let for_controller = options.configuration()?;
     let admin = folder.file(ADMIN_KUBECONFIG);

@@ -123,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::run(&options.or_the_agents(), &arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };
+    logging::flush();
     let (code, problem) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failed::Quietly) => return ExitCode::FAILURE,
@@ -131,8 +132,9 @@ pub fn main() -> ExitCode {
         Err(Failed::Otherwise(problem)) => (1, problem),
     };
     if logging::stderr_is_journal() {
-        logging::start(&[]);
+        logging::start();
         tracing::error!(reason = %problem.reason, "{problem}");
+        logging::flush();
     } else {
         let _ = writeln!(io::stderr(), "error: {}.\n{}", problem.cause, problem.remedy);
     }

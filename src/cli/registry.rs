@@ -145,7 +145,7 @@ pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
 fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> CommandResult {
     let configuration = options.configuration()?;
     let settings = configuration.settings.registry.clone();
-    logging::start(&[]);
+    logging::start();
     allow_many_connections();
     block_on(async {
         // A reload that comes while it starts must not end it.

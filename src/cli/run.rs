@@ -18,7 +18,8 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
         return embedded::run(options);
     }
     let Setup { name, configuration, state } = options.setup()?;
-    logging::start(&[("NODE", name.as_str())]);
+    logging::start();
+    logging::set_node(&name);
 
     block_on(agent::run(name, configuration, state))
 }

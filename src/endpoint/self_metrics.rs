@@ -9,7 +9,7 @@ use crate::{
     cluster::Credential,
     config::{ServingCertificate, Settings},
     model::{VERSION, lease},
-    runtime::{exposition::Exposition, vitals::Monitor},
+    runtime::{exposition::Exposition, logging, vitals::Monitor},
 };
 
 pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
@@ -36,6 +36,11 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
             .with(&[("result", "success")], tally.succeeded)
             .with(&[("result", "failure")], tally.failed);
     }
+    out.single(
+        "hostlet_log_lines_dropped_total",
+        "Lines that were not logged.",
+        logging::dropped_lines(),
+    );
     let client_expiry = credential.identity.as_ref().map(|identity| identity.certificate.not_after);
     let mut family =
         out.family("hostlet_certificate_expiry_timestamp_seconds", "When a certificate expires.");

@@ -1,8 +1,21 @@
 //! Sends logs to journald when systemd has connected stderr to it, and otherwise to stderr.
+//!
+//! Either can block, so a thread of its own does the writing. A line is dropped, and counted, if
+//! that thread has fallen behind or the rate limit is used up.
 
-use std::{env, fmt, io};
+use std::{
+    env, fmt,
+    io::{self, Write},
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
-use tracing::{Event, Level, Subscriber, field::Field};
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+use tracing::{Dispatch, Event, Level, Subscriber, field::Field};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::{
     Layer,
@@ -11,25 +24,61 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::model::text::one_line;
+use super::{task::lock, timing::RateLimit};
+use crate::model::{names::NodeName, text::one_line};
 
-/// Starts logging. In the journal, every entry also has `fields`.
-pub fn start(fields: &[(&str, &str)]) {
-    let level = env::var("HOSTLET_LOG").ok().and_then(|level| level.parse().ok());
-    // Libraries stay silent: their debug output includes request headers.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level.unwrap_or(Level::INFO));
-    let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
-    let journal = journal.map(|layer| {
-        let info = Priority::Informational;
-        let debug = Priority::Debug;
-        layer
-            .with_field_prefix(None)
-            .with_priority_mappings(PriorityMappings { info, debug, ..PriorityMappings::new() })
-            .with_custom_fields(fields.iter().copied())
-    });
-    let plain = journal.is_none().then_some(Stderr);
-    // This fails only if logging has been started already, which is as good.
-    let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();
+const BURST: u32 = 300;
+const INTERVAL: Duration = Duration::from_secs(10);
+const QUEUE_LINES: usize = 1024;
+const MAX_LINE_BYTES: usize = 8192;
+/// How long an exit waits for the last lines.
+const FLUSH_DEADLINE: Duration = Duration::from_millis(500);
+
+static QUEUE: OnceLock<mpsc::Sender<Message>> = OnceLock::new();
+static NODE: OnceLock<NodeName> = OnceLock::new();
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+enum Message {
+    Line(Line),
+    /// Dropped once all that was queued before it has been written.
+    Flush(std::sync::mpsc::Sender<()>),
+}
+
+struct Line {
+    time: Timestamp,
+    level: Level,
+    text: String,
+    reason: Option<String>,
+}
+
+/// Does nothing if logging has been started already.
+pub fn start() {
+    let (sender, messages) = mpsc::channel(QUEUE_LINES);
+    if QUEUE.set(sender.clone()).is_err() {
+        return;
+    }
+    let limit = || Mutex::new(RateLimit::new(BURST, INTERVAL));
+    let enqueue = Enqueue { sender, warnings: limit(), notices: limit() };
+    let _ = tracing_subscriber::registry().with(filter()).with(enqueue).try_init();
+    // Without the thread the queue is closed, and every line counts as dropped.
+    let _ = std::thread::Builder::new().name("log".into()).spawn(|| write_lines(messages));
+}
+
+/// From now on, every journal entry has the field NODE.
+pub fn set_node(name: &NodeName) {
+    NODE.get_or_init(|| name.clone());
+}
+
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Ordering::Relaxed)
+}
+
+/// Gives the queued lines a moment to be written.
+pub fn flush() {
+    let (sender, written) = std::sync::mpsc::channel();
+    if QUEUE.get().is_some_and(|queue| queue.try_send(Message::Flush(sender)).is_ok()) {
+        let _ = written.recv_timeout(FLUSH_DEADLINE);
+    }
 }
 
 /// The variable alone is not enough: a shell inside a service inherits it.
@@ -39,23 +88,99 @@ pub fn stderr_is_journal() -> bool {
     env::var("JOURNAL_STREAM").is_ok_and(|named| Some(named) == actual)
 }
 
-/// Prints the message alone. Each is a full sentence, and the fields only repeat its parts.
-struct Stderr;
+/// Libraries stay silent: their debug output includes request headers.
+fn filter() -> Targets {
+    let level = env::var("HOSTLET_LOG").ok().and_then(|level| level.parse().ok());
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), level.unwrap_or(Level::INFO))
+}
 
-impl<S: Subscriber> Layer<S> for Stderr {
+struct Enqueue {
+    sender: mpsc::Sender<Message>,
+    /// Two limits, so that a flood of notices cannot hide a warning.
+    warnings: Mutex<RateLimit>,
+    notices: Mutex<RateLimit>,
+}
+
+impl<S: Subscriber> Layer<S> for Enqueue {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut message = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            if field.name() == "message" {
-                message = one_line(&format!("{value:?}"), 8192);
-            }
+        let allowed = match *event.metadata().level() {
+            Level::ERROR | Level::WARN => lock(&self.warnings).allow(),
+            Level::INFO => lock(&self.notices).allow(),
+            // Whoever sets HOSTLET_LOG wants every line.
+            _ => true,
+        };
+        if !allowed || self.sender.try_send(Message::Line(Line::of(event))).is_err() {
+            DROPPED.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Line {
+    fn new(level: Level, text: String) -> Self {
+        Self { time: Timestamp::now(), level, text, reason: None }
+    }
+
+    fn of(event: &Event<'_>) -> Self {
+        let mut line = Self::new(*event.metadata().level(), String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => line.text = one_line(&format!("{value:?}"), MAX_LINE_BYTES),
+            "reason" => line.reason = Some(format!("{value:?}").trim_matches('"').to_owned()),
+            _ => {}
         });
-        let now = jiff::Timestamp::now();
-        let level = event.metadata().level();
+        line
+    }
+
+    /// The text is a full sentence, and the reason only repeats a part of it.
+    fn write_to_stderr(&self) {
+        let Self { time, level, text, .. } = self;
         // A closed stderr must not stop the service.
-        let _ = io::Write::write_all(
-            &mut io::stderr(),
-            format!("{now:.3} {level:<5} {message}\n").as_bytes(),
-        );
+        let _ = io::stderr().write_all(format!("{time:.3} {level:<5} {text}\n").as_bytes());
+    }
+
+    fn write_to(&self, journal: &Dispatch) {
+        let node = NODE.get().map(NodeName::as_str);
+        let reason = self.reason.as_deref();
+        let text = &self.text;
+        tracing::dispatcher::with_default(journal, || match self.level {
+            Level::ERROR => tracing::error!(node, reason, "{text}"),
+            Level::WARN => tracing::warn!(node, reason, "{text}"),
+            Level::INFO => tracing::info!(node, reason, "{text}"),
+            _ => tracing::debug!(node, reason, "{text}"),
+        });
+    }
+}
+
+fn open_journal() -> Option<Dispatch> {
+    if !stderr_is_journal() {
+        return None;
+    }
+    let priorities = PriorityMappings {
+        info: Priority::Informational,
+        debug: Priority::Debug,
+        ..PriorityMappings::new()
+    };
+    let layer = tracing_journald::layer().ok()?;
+    let layer = layer.with_field_prefix(None).with_priority_mappings(priorities);
+    Some(tracing_subscriber::registry().with(filter()).with(layer).into())
+}
+
+fn write_lines(mut messages: mpsc::Receiver<Message>) {
+    let journal = open_journal();
+    let write = |line: Line| match &journal {
+        Some(journal) => line.write_to(journal),
+        None => line.write_to_stderr(),
+    };
+    let mut reported = 0;
+    while let Some(message) = messages.blocking_recv() {
+        let dropped = dropped_lines();
+        if dropped > reported {
+            let text = format!("{} lines of this log were dropped.", dropped - reported);
+            write(Line::new(Level::INFO, text));
+            reported = dropped;
+        }
+        match message {
+            Message::Line(line) => write(line),
+            Message::Flush(waiter) => drop(waiter),
+        }
     }
 }
