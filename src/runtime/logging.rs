@@ -38,17 +38,55 @@ static QUEUE: OnceLock<mpsc::Sender<Message>> = OnceLock::new();
 static NODE: OnceLock<NodeName> = OnceLock::new();
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-enum Message {
-    Line(Line),
-    /// Dropped once all that was queued before it has been written.
-    Flush(std::sync::mpsc::Sender<()>),
+/// A line that a pure function has decided to log.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LogLine {
+    pub level: Level,
+    pub text: String,
+    /// For the journal's field REASON.
+    pub reason: Option<String>,
 }
 
-struct Line {
-    time: Timestamp,
-    level: Level,
-    text: String,
-    reason: Option<String>,
+impl LogLine {
+    pub fn info(text: impl Into<String>) -> Self {
+        Self { level: Level::INFO, text: text.into(), reason: None }
+    }
+
+    pub fn warning(text: impl Into<String>) -> Self {
+        Self { level: Level::WARN, ..Self::info(text) }
+    }
+
+    pub fn with_reason(self, reason: impl ToString) -> Self {
+        Self { reason: Some(reason.to_string()), ..self }
+    }
+
+    pub fn log(&self) {
+        let node = NODE.get().map(NodeName::as_str);
+        let reason = self.reason.as_deref();
+        let text = &self.text;
+        match self.level {
+            Level::ERROR => tracing::error!(node, reason, "{text}"),
+            Level::WARN => tracing::warn!(node, reason, "{text}"),
+            Level::INFO => tracing::info!(node, reason, "{text}"),
+            _ => tracing::debug!(node, reason, "{text}"),
+        }
+    }
+
+    fn of(event: &Event<'_>) -> Self {
+        let mut line = Self { level: *event.metadata().level(), ..Self::info("") };
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => line.text = one_line(&format!("{value:?}"), MAX_LINE_BYTES),
+            "reason" => line.reason = Some(format!("{value:?}").trim_matches('"').to_owned()),
+            _ => {}
+        });
+        line
+    }
+}
+
+enum Message {
+    Line(Timestamp, LogLine),
+    /// Dropped once all that was queued before it has been written.
+    Flush(std::sync::mpsc::Sender<()>),
 }
 
 /// Does nothing if logging has been started already.
@@ -109,44 +147,11 @@ impl<S: Subscriber> Layer<S> for Enqueue {
             // Whoever sets HOSTLET_LOG wants every line.
             _ => true,
         };
-        if !allowed || self.sender.try_send(Message::Line(Line::of(event))).is_err() {
+        if !allowed
+            || self.sender.try_send(Message::Line(Timestamp::now(), LogLine::of(event))).is_err()
+        {
             DROPPED.fetch_add(1, Ordering::Relaxed);
         }
-    }
-}
-
-impl Line {
-    fn new(level: Level, text: String) -> Self {
-        Self { time: Timestamp::now(), level, text, reason: None }
-    }
-
-    fn of(event: &Event<'_>) -> Self {
-        let mut line = Self::new(*event.metadata().level(), String::new());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
-            "message" => line.text = one_line(&format!("{value:?}"), MAX_LINE_BYTES),
-            "reason" => line.reason = Some(format!("{value:?}").trim_matches('"').to_owned()),
-            _ => {}
-        });
-        line
-    }
-
-    /// The text is a full sentence, and the reason only repeats a part of it.
-    fn write_to_stderr(&self) {
-        let Self { time, level, text, .. } = self;
-        // A closed stderr must not stop the service.
-        let _ = io::stderr().write_all(format!("{time:.3} {level:<5} {text}\n").as_bytes());
-    }
-
-    fn write_to(&self, journal: &Dispatch) {
-        let node = NODE.get().map(NodeName::as_str);
-        let reason = self.reason.as_deref();
-        let text = &self.text;
-        tracing::dispatcher::with_default(journal, || match self.level {
-            Level::ERROR => tracing::error!(node, reason, "{text}"),
-            Level::WARN => tracing::warn!(node, reason, "{text}"),
-            Level::INFO => tracing::info!(node, reason, "{text}"),
-            _ => tracing::debug!(node, reason, "{text}"),
-        });
     }
 }
 
@@ -166,20 +171,24 @@ fn open_journal() -> Option<Dispatch> {
 
 fn write_lines(mut messages: mpsc::Receiver<Message>) {
     let journal = open_journal();
-    let write = |line: Line| match &journal {
-        Some(journal) => line.write_to(journal),
-        None => line.write_to_stderr(),
+    let write = |time: Timestamp, line: LogLine| match &journal {
+        Some(journal) => tracing::dispatcher::with_default(journal, || line.log()),
+        None => {
+            // A closed stderr must not stop the service.
+            let text = format!("{time:.3} {:<5} {}\n", line.level, line.text);
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
     };
     let mut reported = 0;
     while let Some(message) = messages.blocking_recv() {
         let dropped = dropped_lines();
         if dropped > reported {
             let text = format!("{} lines of this log were dropped.", dropped - reported);
-            write(Line::new(Level::INFO, text));
+            write(Timestamp::now(), LogLine::info(text));
             reported = dropped;
         }
         match message {
-            Message::Line(line) => write(line),
+            Message::Line(time, line) => write(time, line),
             Message::Flush(waiter) => drop(waiter),
         }
     }

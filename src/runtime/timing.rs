@@ -44,17 +44,18 @@ impl Backoff {
 pub struct RateLimit {
     interval: Duration,
     burst: u32,
-    /// When every use so far will have been paid for.
-    paid_until: Instant,
+    /// When the whole burst is available again.
+    refilled_at: Instant,
 }
 
 impl RateLimit {
     pub fn new(burst: u32, interval: Duration) -> Self {
-        Self { interval, burst, paid_until: Instant::now() }
+        Self { interval, burst, refilled_at: Instant::now() }
     }
 
-    fn wait(&self) -> Duration {
-        let owed = self.paid_until.saturating_duration_since(Instant::now());
+    /// How long until a turn is free.
+    pub fn wait(&self) -> Duration {
+        let owed = self.refilled_at.saturating_duration_since(Instant::now());
         (owed + self.interval).saturating_sub(self.interval * self.burst)
     }
 
@@ -62,9 +63,14 @@ impl RateLimit {
     pub fn allow(&mut self) -> bool {
         let free = self.wait().is_zero();
         if free {
-            self.paid_until = self.paid_until.max(Instant::now()) + self.interval;
+            self.overdraw();
         }
         free
+    }
+
+    /// Takes a turn even if none is free, at the cost of those who wait for one.
+    pub fn overdraw(&mut self) {
+        self.refilled_at = self.refilled_at.max(Instant::now()) + self.interval;
     }
 
     pub async fn acquire(&mut self) {
