@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::READ_LIMIT;
 use crate::{
-    cluster::{Client, Credential, CredentialFiles, kubeconfig, paths},
+    cluster::{Client, Credential, CredentialFiles, credential_watcher, kubeconfig},
     config::{ServingCertificate, Settings, TokenSource},
     identity::store,
     model::{
@@ -104,7 +104,7 @@ impl CredentialWatcher {
             if store::has_left(&state) {
                 return Found::Left;
             }
-            if known.are_current(&path(&settings, &state)) {
+            if known.are_unchanged() {
                 return Found::Unchanged;
             }
             let mut sources = CredentialFiles::default();
@@ -127,7 +127,14 @@ impl CredentialWatcher {
         }
         let Some(candidate) = self.candidate.take() else { return Update::Keep };
         let verdict = match current {
-            Some(current) => current.trial(&candidate, name.as_str(), &paths::node(name)).await,
+            Some(current) => {
+                credential_watcher::trial(
+                    &Arc::new(*candidate.clone()),
+                    &current.credential(),
+                    Some(name),
+                )
+                .await
+            }
             None => Ok(()),
         };
         match verdict {

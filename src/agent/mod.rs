@@ -266,7 +266,7 @@ impl Agent {
         }
         info!("Authenticating as {credential}.");
         match same_server {
-            Some(client) => client.replace_credential(credential),
+            Some(client) => client.replace_credential(credential.into()),
             None => {
                 let name = self.name.clone();
                 let monitor = self.monitor.clone();

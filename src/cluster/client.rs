@@ -1,35 +1,51 @@
 //! Requests to the API server.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{
-    Method, Request, Response,
+    Method, Response,
     body::{Bytes, Incoming},
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::sync::{Mutex, watch};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
-use super::{ApiError, Connection, Credential, classify};
-use crate::model::{VERSION, problem::Problem};
+use super::{
+    connection::Connection,
+    connection_slot::ConnectionSlot,
+    credential::Credential,
+    error::{ApiError, classify},
+};
+use crate::{
+    model::problem::Problem,
+    runtime::{task::lock, timing::RateLimit},
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-const MAX_BODY_BYTES: usize = 32 << 20;
-const JSON: &str = "application/json";
+pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
+/// A load balancer can keep our connection open across an upgrade of the servers behind it.
+const VERSION_LASTS: Duration = Duration::from_secs(240);
 
-/// Clones share one connection and one credential.
+/// Slows a fight with another writer to a pace that does the server no harm.
+pub fn write_limit() -> RateLimit {
+    RateLimit::new(200, Duration::from_secs(1))
+}
+
+/// Clones share one connection, one credential and any limit on writes.
 #[derive(Clone)]
 pub struct Client {
     slot: watch::Sender<Arc<ConnectionSlot>>,
     deadline: Duration,
-}
-
-/// A credential and the connection made with it. To drop the connection, the link is replaced.
-struct ConnectionSlot {
-    credential: Arc<Credential>,
-    connection: Mutex<Option<Arc<Connection>>>,
+    write_limit: Option<Arc<Mutex<RateLimit>>>,
+    /// Its writes count towards the limit, but never wait for it.
+    urgent: bool,
 }
 
 /// The body of a response that is still arriving.
@@ -39,53 +55,18 @@ pub struct Stream {
     _connection: Arc<Connection>,
 }
 
-impl ConnectionSlot {
-    fn new(credential: Arc<Credential>) -> Arc<Self> {
-        Arc::new(Self { credential, connection: Mutex::default() })
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Vec<u8>,
-    ) -> Result<(Response<Incoming>, Arc<Connection>), ApiError> {
-        let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let mut request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(ACCEPT, JSON)
-            .header(CONTENT_TYPE, content)
-            .header(USER_AGENT, format!("hostlet/{VERSION}"));
-        if let Some(token) = &self.credential.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()));
-        }
-        let request = request.body(Bytes::from(body)).map_err(ApiError::unavailable)?;
-        let connection = self.connect().await?;
-        Ok((connection.send(request).await?, connection))
-    }
-
-    async fn connect(&self) -> Result<Arc<Connection>, ApiError> {
-        let mut guard = self.connection.lock().await;
-        if let Some(open) = guard.as_ref().filter(|connection| connection.is_shareable()) {
-            return Ok(open.clone());
-        }
-        let Credential { server, tls, .. } = &*self.credential;
-        let connection = Arc::new(Connection::open(server, tls.clone()).await?);
-        *guard = connection.is_shareable().then(|| connection.clone());
-        Ok(connection)
-    }
-}
-
-/// Reads a whole response, and sorts it.
-async fn finish(response: Response<Incoming>) -> Result<Response<Bytes>, ApiError> {
+async fn read_body(
+    response: Response<Incoming>,
+    limit: usize,
+) -> Result<Response<Bytes>, ApiError> {
     let (head, body) = response.into_parts();
-    let body = Limited::new(body, MAX_BODY_BYTES)
-        .collect()
-        .await
-        .map_err(ApiError::unavailable)?
-        .to_bytes();
-    classify(head.status, &head.headers, &body).map(|()| Response::from_parts(head, body))
+    let body = match Limited::new(body, limit).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(ApiError::TooLarge),
+        Err(error) => return Err(ApiError::unavailable(error)),
+    };
+    classify(head.status, &head.headers, &body)?;
+    Ok(Response::from_parts(head, body))
 }
 
 pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
@@ -95,11 +76,9 @@ pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 }
 
 impl Client {
-    pub fn new(credential: Credential) -> Self {
-        Self {
-            slot: watch::Sender::new(ConnectionSlot::new(Arc::new(credential))),
-            deadline: DEADLINE,
-        }
+    pub fn new(credential: impl Into<Arc<Credential>>) -> Self {
+        let slot = watch::Sender::new(ConnectionSlot::new(credential.into()));
+        Self { slot, deadline: DEADLINE, write_limit: None, urgent: false }
     }
 
     /// A clone whose requests have another deadline.
@@ -107,39 +86,23 @@ impl Client {
         Self { deadline, ..self.clone() }
     }
 
+    /// A clone that, with its own clones, is under a new [`write_limit`].
+    pub fn with_write_limit(&self) -> Self {
+        Self { write_limit: Some(Arc::new(Mutex::new(write_limit()))), ..self.clone() }
+    }
+
+    /// A clone for the heartbeat, which has a pace of its own and must not queue behind a fight.
+    pub fn urgent(&self) -> Self {
+        Self { urgent: true, ..self.clone() }
+    }
+
     pub fn credential(&self) -> Arc<Credential> {
         self.slot.borrow().credential.clone()
     }
 
     /// Requests in flight finish as they are; watches start again.
-    pub fn replace_credential(&self, credential: Credential) {
-        self.slot.send_replace(ConnectionSlot::new(Arc::new(credential)));
-    }
-
-    /// Whether `candidate` may displace the credential in use. Half a token or half a CA bundle
-    /// reads as a whole one, so only the server can tell, by a read of `path`.
-    pub async fn trial(
-        &self,
-        candidate: &Credential,
-        node: &str,
-        path: &str,
-    ) -> Result<(), Problem> {
-        let try_out = async |client: &Self| {
-            client.with_deadline(DEADLINE / 2).find::<serde::de::IgnoredAny>(path).await
-        };
-        let client = Self::new(candidate.clone());
-        let Err(failure) = try_out(&client).await else { return Ok(()) };
-        if try_out(self)
-            .await
-            .is_err_and(|failure| !matches!(failure, ApiError::Unavailable { .. }))
-        {
-            return Ok(());
-        }
-        let problem = client.explain(node, &format!("read {path}"), &failure);
-        Err(Problem {
-            cause: format!("The new credential is not in use yet. {}", problem.cause),
-            ..problem
-        })
+    pub fn replace_credential(&self, credential: Arc<Credential>) {
+        self.slot.send_replace(ConnectionSlot::new(credential));
     }
 
     /// Ends when the credential in use is no longer `used`.
@@ -148,12 +111,20 @@ impl Client {
         let _ = slot.wait_for(|slot| !Arc::ptr_eq(&slot.credential, used)).await;
     }
 
-    pub fn explain(&self, node: &str, action: &str, failure: &ApiError) -> Problem {
-        self.credential().explain(node, action, failure, Timestamp::now())
+    pub fn explain(&self, node: &str, action: &str, error: &ApiError) -> Problem {
+        self.credential().explain(node, action, error, Timestamp::now())
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        decode(self.request(Method::GET, path, Vec::new()).await?.body())
+        self.get_at_most(path, MAX_BODY_BYTES).await
+    }
+
+    pub(super) async fn get_at_most<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        bytes: usize,
+    ) -> Result<T, ApiError> {
+        decode(self.exchange(Method::GET, path, Bytes::new(), bytes).await?.body())
     }
 
     /// Like [`Self::get`], where it is no failure if the object does not exist.
@@ -172,30 +143,61 @@ impl Client {
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
         let body = serde_json::to_vec(body).map_err(ApiError::unavailable)?;
+        self.wait_for_turn().await;
         decode(self.request(method, path, body).await?.body())
     }
 
-    /// The server's `gitVersion`.
-    pub async fn version(&self) -> Result<String, ApiError> {
+    /// The server's `gitVersion`. It is asked for again on a new connection, and every few minutes.
+    pub async fn version(&self) -> Result<Arc<str>, ApiError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Version {
             git_version: String,
         }
-        self.get::<Version>("/version").await.map(|version| version.git_version)
+
+        let slot = self.slot.borrow().clone();
+        let cached = lock(&slot.server_version).clone();
+        if let Some((version, _)) = cached.filter(|(_, asked)| asked.elapsed() < VERSION_LASTS) {
+            return Ok(version);
+        }
+        let version: Arc<str> = self.get::<Version>("/version").await?.git_version.into();
+        *lock(&slot.server_version) = Some((version.clone(), Instant::now()));
+        Ok(version)
     }
 
+    /// One request as it is given, outside the limit on writes.
     pub async fn request(
         &self,
         method: Method,
         path: &str,
         body: Vec<u8>,
     ) -> Result<Response<Bytes>, ApiError> {
+        self.exchange(method, path, body.into(), MAX_BODY_BYTES).await
+    }
+
+    async fn wait_for_turn(&self) {
+        let Some(limit) = &self.write_limit else { return };
+        if self.urgent {
+            return lock(limit).overdraw();
+        }
+        while !lock(limit).allow() {
+            let wait = lock(limit).wait();
+            sleep(wait).await;
+        }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<Response<Bytes>, ApiError> {
         tracing::debug!("{method} {path}");
         let slot = self.slot.borrow().clone();
         let exchange = async {
-            let (response, _connection) = slot.send(method, path, body).await?;
-            finish(response).await
+            let (response, _connection) = slot.send(&method, path, &body).await?;
+            read_body(response, limit).await
         };
         self.within_deadline(&slot, exchange).await
     }
@@ -206,9 +208,10 @@ impl Client {
         let mut changes = self.slot.subscribe();
         let slot = changes.borrow_and_update().clone();
         let exchange = async {
-            let (response, connection) = slot.send(Method::GET, path, Vec::new()).await?;
+            let (response, connection) = slot.send(&Method::GET, path, &Bytes::new()).await?;
             if !response.status().is_success() {
-                return Err(finish(response).await.err().unwrap_or(ApiError::NotFound));
+                let error = read_body(response, MAX_BODY_BYTES).await.err();
+                return Err(error.unwrap_or(ApiError::NotFound));
             }
             Ok(Stream { body: response.into_body(), slot: changes, _connection: connection })
         };
@@ -221,16 +224,13 @@ impl Client {
         used: &Arc<ConnectionSlot>,
         exchange: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
-        tokio::time::timeout(self.deadline, Box::pin(exchange)).await.unwrap_or_else(|_| {
-            self.slot.send_if_modified(|slot| {
-                let current = Arc::ptr_eq(slot, used);
-                if current {
-                    *slot = ConnectionSlot::new(slot.credential.clone());
-                }
-                current
-            });
-            Err(ApiError::unavailable(format!("no answer in {} s", self.deadline.as_secs())))
-        })
+        if let Ok(result) = tokio::time::timeout(self.deadline, Box::pin(exchange)).await {
+            return result;
+        }
+        if Arc::ptr_eq(&self.slot.borrow(), used) {
+            self.slot.send_replace(ConnectionSlot::new(used.credential.clone()));
+        }
+        Err(ApiError::unavailable(format!("no answer in {} s", self.deadline.as_secs())))
     }
 }
 

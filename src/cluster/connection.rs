@@ -157,7 +157,20 @@ fn handshake_failure(error: io::Error) -> ApiError {
 
 impl From<hyper::Error> for ApiError {
     fn from(error: hyper::Error) -> Self {
-        Self::unavailable(with_causes(&error))
+        // HTTP/2 gives these two errors only for a stream that the server never started on.
+        let is_declined = |error: &h2::Error| {
+            error.is_remote()
+                && match error.reason() {
+                    Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+                    reason => reason == Some(h2::Reason::REFUSED_STREAM),
+                }
+        };
+        let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
+        if error.is_canceled() || cause.is_some_and(is_declined) {
+            Self::NotProcessed
+        } else {
+            Self::unavailable(with_causes(&error))
+        }
     }
 }
 

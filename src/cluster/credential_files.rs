@@ -32,10 +32,16 @@ fn stamp(path: &Path) -> Option<Stamp> {
 }
 
 impl CredentialFiles {
-    /// Whether these are the sources of `kubeconfig`, and none has changed.
-    pub fn are_current(&self, kubeconfig: &Path) -> bool {
-        self.files.first().is_some_and(|(first, _)| first == kubeconfig)
-            && self.files.iter().all(|(path, then)| stamp(path) == *then)
+    /// False until a file has been noted.
+    pub fn are_unchanged(&self) -> bool {
+        !self.files.is_empty() && self.files.iter().all(|(path, then)| stamp(path) == *then)
+    }
+
+    /// Notes a file that matters only by being there.
+    pub fn exists(&mut self, path: &Path) -> bool {
+        let stamp = stamp(path);
+        self.files.push((path.to_owned(), stamp));
+        stamp.is_some()
     }
 
     /// Reads a file that holds a key, certificate or token.

@@ -21,9 +21,21 @@ pub enum ApiError {
     /// Create it.
     #[error("it does not exist")]
     NotFound,
-    /// Try again, no sooner than `after`.
+    /// The server cannot answer at that resourceVersion: it is too old, or from before a restore.
+    #[error("its resourceVersion has expired")]
+    Expired,
+    /// Try again, no sooner than `after`. There is a `code` if the server answered.
     #[error("{cause}")]
-    Unavailable { cause: String, after: Duration },
+    Unavailable { code: Option<StatusCode>, cause: String, after: Duration },
+    /// The connection was closing, and the server has not acted on the request.
+    #[error("the server closed the connection")]
+    NotProcessed,
+    /// Ask for less.
+    #[error("its answer is too large")]
+    TooLarge,
+    /// The server accepted a write, but stored something else.
+    #[error("an admission policy changed the write")]
+    Mutated,
     /// The credential is not accepted.
     #[error("401 Unauthorized")]
     Unauthorized,
@@ -37,7 +49,7 @@ pub enum ApiError {
 
 impl ApiError {
     pub fn unavailable(cause: impl ToString) -> Self {
-        Self::Unavailable { cause: cause.to_string(), after: Duration::ZERO }
+        Self::Unavailable { code: None, cause: cause.to_string(), after: Duration::ZERO }
     }
 }
 
@@ -53,6 +65,13 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Details {
     retry_after_seconds: u64,
+    causes: Vec<Cause>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
 }
 
 /// `Ok` if the request is done.
@@ -66,9 +85,13 @@ pub fn classify(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Result<()
         ..Status::default()
     });
     let message = one_line(&status.message, 1024);
+    let is_from_the_future =
+        status.details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
     Err(match (code.as_u16(), status.reason.as_str()) {
         (409, "AlreadyExists") => ApiError::AlreadyExists,
-        (409 | 410, _) => ApiError::Conflict,
+        (409, _) => ApiError::Conflict,
+        (410, _) => ApiError::Expired,
+        (504, _) if is_from_the_future => ApiError::Expired,
         // Any other 404 says nothing about the object: it may come from a proxy.
         (404, "NotFound") => ApiError::NotFound,
         (401, _) => ApiError::Unauthorized,
@@ -78,7 +101,8 @@ pub fn classify(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Result<()
                 headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             let seconds = header.unwrap_or(status.details.retry_after_seconds);
             let after = Duration::from_secs(seconds).min(MAX_RETRY_AFTER);
-            ApiError::Unavailable { cause: format!("{code}: {}", one_line(&message, 200)), after }
+            let cause = format!("{code}: {}", one_line(&message, 200));
+            ApiError::Unavailable { code: Some(code), cause, after }
         }
     })
 }
@@ -99,7 +123,7 @@ mod tests {
             (201, "", Ok(())),
             (409, "AlreadyExists", Err(ApiError::AlreadyExists)),
             (409, "Conflict", Err(ApiError::Conflict)),
-            (410, "Expired", Err(ApiError::Conflict)),
+            (410, "Expired", Err(ApiError::Expired)),
             (404, "NotFound", Err(ApiError::NotFound)),
             (401, "Unauthorized", Err(ApiError::Unauthorized)),
             (403, "Forbidden", refused(403)),

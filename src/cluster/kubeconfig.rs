@@ -58,9 +58,9 @@ struct User {
 }
 
 /// Reads the current context of the kubeconfig at `path`, noting each file in `sources`.
-pub fn load(path: &Path, sources: &mut CredentialFiles) -> Result<Credential, Problem> {
-    let text = sources.read(path)?;
-    let mut reader = KubeconfigReader { path, sources };
+pub fn load(path: &Path, files: &mut CredentialFiles) -> Result<Credential, Problem> {
+    let text = files.read(path)?;
+    let mut reader = KubeconfigReader { path, files };
     let file = reader.parse(&text)?;
     let context = reader.pick("context", file.contexts, file.current_context)?;
     let cluster = reader.pick("cluster", file.clusters, context.cluster)?;
@@ -69,15 +69,14 @@ pub fn load(path: &Path, sources: &mut CredentialFiles) -> Result<Credential, Pr
 }
 
 /// The service account of the pod that this process is in, if it is in one.
-pub fn in_cluster() -> Option<Result<Credential, Problem>> {
-    let [host, port] =
-        ["HOST", "PORT"].map(|part| std::env::var(format!("KUBERNETES_SERVICE_{part}")).ok());
-    let (host, port) = host.zip(port)?;
+pub fn in_cluster(files: &mut CredentialFiles) -> Option<Result<Credential, Problem>> {
+    let host = std::env::var("KUBERNETES_SERVICE_HOST").ok()?;
+    let port = std::env::var("KUBERNETES_SERVICE_PORT").ok()?;
     let server =
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     let mut reader = KubeconfigReader {
         path: Path::new("/var/run/secrets/kubernetes.io/serviceaccount/token"),
-        sources: &mut CredentialFiles::default(),
+        files,
     };
     let cluster =
         Cluster { server, certificate_authority: Some("ca.crt".into()), ..Cluster::default() };
@@ -110,7 +109,7 @@ pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
 
 struct KubeconfigReader<'a> {
     path: &'a Path,
-    sources: &'a mut CredentialFiles,
+    files: &'a mut CredentialFiles,
 }
 
 impl KubeconfigReader<'_> {
@@ -161,7 +160,7 @@ impl KubeconfigReader<'_> {
         }
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let file = file.filter(|file| !file.as_os_str().is_empty());
-        file.map(|file| self.sources.read(&folder.join(file))).transpose()
+        file.map(|file| self.files.read(&folder.join(file))).transpose()
     }
 
     fn credential(&mut self, cluster: Cluster, user: User) -> Result<Credential, Problem> {
@@ -196,7 +195,7 @@ impl KubeconfigReader<'_> {
             .into_iter()
             .flatten()
             .filter(|file| !file.as_os_str().is_empty());
-        self.sources.secrets.extend(secrets.map(|file| folder.join(file)));
+        self.files.secrets.extend(secrets.map(|file| folder.join(file)));
         const CERTIFICATE: &str = "client-certificate";
         let chain =
             self.bytes(CERTIFICATE, user.client_certificate_data, user.client_certificate)?;

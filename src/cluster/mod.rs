@@ -2,15 +2,18 @@
 
 mod client;
 mod connection;
+mod connection_slot;
 mod credential;
 mod credential_files;
+pub mod credential_watcher;
 mod error;
 pub mod kubeconfig;
 pub mod paths;
 pub mod retry;
+pub mod store;
 pub mod watch;
 
-pub use client::Client;
+pub use client::{Client, write_limit};
 pub use connection::{Connection, Server};
 pub use credential::{Credential, Secret};
 pub use credential_files::CredentialFiles;

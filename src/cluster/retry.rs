@@ -26,9 +26,11 @@ impl Retry {
             ApiError::Unavailable { after, .. } => {
                 self.0.next(LONGEST_WHILE_AWAY).max(jittered(*after, 1.0..1.5))
             }
-            ApiError::AlreadyExists | ApiError::Conflict | ApiError::NotFound => {
-                self.0.next(LONGEST_WHILE_AWAY)
-            }
+            ApiError::AlreadyExists
+            | ApiError::Conflict
+            | ApiError::NotFound
+            | ApiError::Expired
+            | ApiError::NotProcessed => self.0.next(LONGEST_WHILE_AWAY),
             _ => self.0.next(LONGEST_FOR_AN_OPERATOR),
         }
     }

@@ -1,24 +1,32 @@
-//! Follows a collection: a list, then a watch from where the list ended, again after any failure.
+//! Follows a collection by client-go's rules for listing and resuming.
+//!
+//! The first list is at resourceVersion 0, which the server answers from its cache. After a
+//! failure the watch resumes where it was, and only an expired version makes it list again.
 
 use std::{marker::PhantomData, time::Duration};
 
 use hyper::{HeaderMap, StatusCode};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ApiError, Client, classify,
-    client::{Stream, decode},
+    client::{Client, Stream, decode},
+    error::{ApiError, classify},
     paths::with_query,
     retry::Retry,
 };
 use crate::{
     model::meta::{List, Object, Partial},
-    runtime::timing::jittered,
+    runtime::{problems::ProblemSlot, timing::jittered},
 };
 
-const PAGE_SIZE: &str = "250";
+const PAGE_SIZE: usize = 250;
+/// The server's cache answers in one piece. A longer list is read again in pages.
+const MAX_UNPAGED_BYTES: usize = 8 << 20;
 /// Above the API server's limit of 3 MiB on an object.
 const MAX_EVENT_BYTES: usize = 8 << 20;
 const WATCH_LENGTH: Duration = Duration::from_secs(300);
@@ -33,15 +41,36 @@ pub enum WatchEvent<T> {
     Deleted(T),
 }
 
+impl<T> WatchEvent<T> {
+    /// For a watch of one name: the object, if it exists.
+    pub fn into_object(self) -> Option<T> {
+        match self {
+            Self::Listed(mut all) => all.pop(),
+            Self::Changed(object) => Some(object),
+            Self::Deleted(_) => None,
+        }
+    }
+}
+
+/// What the watcher does when it has no open watch.
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    List,
+    Resume,
+    /// The server was away, and may be back with an older copy of etcd.
+    VerifyAndResume,
+}
+
 pub struct Watcher<T> {
     client: Client,
     path: String,
     field_selector: String,
-    /// Where to resume. `None` means that a list comes next.
-    version: Option<String>,
+    /// The newest resourceVersion seen.
+    version: String,
+    next: Next,
     open: Option<OpenWatch>,
     retry: Retry,
-    last_failure: Option<ApiError>,
+    last_error: Option<ApiError>,
     kind: PhantomData<fn() -> T>,
 }
 
@@ -59,20 +88,28 @@ struct RawEvent<'a> {
     object: &'a RawValue,
 }
 
-/// Lists a whole collection, a page at a time, with the version that the list is of.
+/// Lists a whole collection as it is now, a page at a time, with the version that the list is of.
 pub async fn list<T: DeserializeOwned>(
     client: &Client,
     path: &str,
     field_selector: &str,
 ) -> Result<(Vec<T>, String), ApiError> {
     let mut items = Vec::new();
-    let mut next = String::new();
+    let mut token = String::new();
+    let mut page_size = PAGE_SIZE;
     loop {
-        let query = [("fieldSelector", field_selector), ("limit", PAGE_SIZE), ("continue", &next)];
-        let page: List<T> = client.get(&with_query(path, &query)).await?;
+        let limit = page_size.to_string();
+        let query = [("fieldSelector", field_selector), ("limit", &limit), ("continue", &token)];
+        let page: List<T> = match client.get(&with_query(path, &query)).await {
+            Err(ApiError::TooLarge) if page_size > 1 => {
+                page_size = page_size.div_ceil(4);
+                continue;
+            }
+            page => page?,
+        };
         items.extend(page.items);
-        next = page.metadata.r#continue;
-        if next.is_empty() {
+        token = page.metadata.r#continue;
+        if token.is_empty() {
             return Ok((items, page.metadata.resource_version));
         }
     }
@@ -80,45 +117,71 @@ pub async fn list<T: DeserializeOwned>(
 
 impl<T: DeserializeOwned + Object> Watcher<T> {
     pub fn new(client: Client, path: &str, field_selector: String) -> Self {
-        let (version, open, retry, last_failure, kind) = Default::default();
-        Self { client, path: path.into(), field_selector, version, open, retry, last_failure, kind }
+        Self {
+            client,
+            path: path.into(),
+            field_selector,
+            version: "0".into(),
+            next: Next::List,
+            open: None,
+            retry: Retry::default(),
+            last_error: None,
+            kind: PhantomData,
+        }
     }
 
-    /// The next news. After an error, the following call backs off and then starts with a list.
+    /// After an error, the following call backs off before it goes on.
     pub async fn next(&mut self) -> Result<WatchEvent<T>, ApiError> {
-        if let Some(failure) = self.last_failure.take() {
-            self.retry.wait(&self.client, &failure).await;
-        }
-        let seen = self.advance().await;
-        if let Err(failure) = &seen {
+        self.next_reporting(None).await
+    }
+
+    /// Like [`Self::next`]. A watch can resume and stay silent, so that alone resolves `problem`.
+    pub async fn next_reporting(
+        &mut self,
+        problem: Option<&ProblemSlot>,
+    ) -> Result<WatchEvent<T>, ApiError> {
+        loop {
+            if let Some(error) = self.last_error.take() {
+                self.retry.wait(&self.client, &error).await;
+            }
+            let error = match Box::pin(self.advance(problem)).await {
+                Ok(event) => return Ok(event),
+                Err(error) => error,
+            };
+            if error == ApiError::Expired {
+                self.next = Next::List;
+            } else if self.open.is_none() && self.next == Next::Resume {
+                self.next = Next::VerifyAndResume;
+            }
             self.close();
-            self.version = None;
-            self.last_failure = Some(failure.clone());
+            self.last_error = Some(error.clone());
+            if error != ApiError::Expired {
+                return Err(error);
+            }
         }
-        seen
     }
 
     /// Ends the open watch. Returns whether it had lasted.
     fn close(&mut self) -> bool {
-        let lasted = self.open.take().is_some_and(|o| o.since.elapsed() >= SHORTEST_HEALTHY_WATCH);
+        let lasted =
+            self.open.take().is_some_and(|open| open.since.elapsed() >= SHORTEST_HEALTHY_WATCH);
         if lasted {
             self.retry.reset();
         }
         lasted
     }
 
-    async fn advance(&mut self) -> Result<WatchEvent<T>, ApiError> {
+    async fn advance(&mut self, problem: Option<&ProblemSlot>) -> Result<WatchEvent<T>, ApiError> {
         loop {
-            let Some(version) = &self.version else {
-                let (items, version) = list(&self.client, &self.path, &self.field_selector).await?;
-                // A list is news only once it can be followed.
-                self.open = Some(self.watch_from(&version).await?);
-                self.version = Some(version);
-                return Ok(WatchEvent::Listed(items));
-            };
-            let open = match &mut self.open {
-                Some(open) => open,
-                None => self.open.insert(self.watch_from(version).await?),
+            let Some(open) = &mut self.open else {
+                let listed = self.start().await?;
+                if let Some(problem) = problem {
+                    problem.resolve();
+                }
+                match listed {
+                    Some(items) => return Ok(WatchEvent::Listed(items)),
+                    None => continue,
+                }
             };
             let Some(line) = open.line().await? else {
                 if self.close() {
@@ -126,10 +189,47 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
                 }
                 return Err(ApiError::unavailable("a watch ended at once"));
             };
-            if let Some(seen) = self.read_event(&line)? {
-                return Ok(seen);
+            if let Some(event) = self.read_event(&line)? {
+                return Ok(event);
             }
         }
+    }
+
+    /// Opens a watch. Returns the list that it follows on from, if one was needed.
+    async fn start(&mut self) -> Result<Option<Vec<T>>, ApiError> {
+        let (listed, version) = match self.next {
+            Next::List => self.list().await.map(|(items, version)| (Some(items), version))?,
+            Next::Resume => (None, self.version.clone()),
+            Next::VerifyAndResume => self.verify().await.map(|()| (None, self.version.clone()))?,
+        };
+        self.open = Some(self.watch_from(&version).await?);
+        self.version = version;
+        self.next = Next::Resume;
+        Ok(listed)
+    }
+
+    /// From the server's cache, and no older than what has been seen, if the server can do that.
+    async fn list(&self) -> Result<(Vec<T>, String), ApiError> {
+        let query = [("fieldSelector", &*self.field_selector), ("resourceVersion", &self.version)];
+        let path = with_query(&self.path, &query);
+        match self.client.get_at_most::<List<T>>(&path, MAX_UNPAGED_BYTES).await {
+            Ok(all) => Ok((all.items, all.metadata.resource_version)),
+            Err(ApiError::Expired | ApiError::TooLarge) => {
+                list(&self.client, &self.path, &self.field_selector).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A watch from a version that the server has not reached stays silent, but a list is refused.
+    /// This one matches next to nothing, and is answered from the cache.
+    async fn verify(&self) -> Result<(), ApiError> {
+        let selector = match self.field_selector.as_str() {
+            "" => "metadata.name=none",
+            narrow => narrow,
+        };
+        let query = [("fieldSelector", selector), ("resourceVersion", &self.version)];
+        self.client.get(&with_query(&self.path, &query)).await.map(|IgnoredAny| ())
     }
 
     async fn watch_from(&self, version: &str) -> Result<OpenWatch, ApiError> {
@@ -154,11 +254,11 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
     fn read_event(&mut self, line: &[u8]) -> Result<Option<WatchEvent<T>>, ApiError> {
         let event: RawEvent = serde_json::from_slice(line).map_err(ApiError::unavailable)?;
         let body = event.object.get().as_bytes();
-        let seen = match event.r#type {
+        let wrap = match event.r#type {
             "ADDED" | "MODIFIED" => WatchEvent::Changed,
             "DELETED" => WatchEvent::Deleted,
             "BOOKMARK" => {
-                self.version = Some(decode::<Partial>(body)?.metadata.resource_version);
+                self.version = decode::<Partial>(body)?.metadata.resource_version;
                 return Ok(None);
             }
             // An error such as 410 arrives as a Status inside a response that began with 200.
@@ -169,9 +269,10 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
                 return Ok(None);
             }
         };
-        let object: T = decode(body)?;
-        self.version = Some(object.metadata().resource_version.clone());
-        Ok(Some(seen(object)))
+        // To resume would only bring the same unreadable object again.
+        let object: T = decode(body).inspect_err(|_| self.next = Next::List)?;
+        self.version.clone_from(&object.metadata().resource_version);
+        Ok(Some(wrap(object)))
     }
 }
 

@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::Controller;
 use crate::{
-    cluster::{Credential, CredentialFiles, kubeconfig, paths},
+    cluster::{Credential, CredentialFiles, credential_watcher, kubeconfig},
     config::Settings,
     model::problem::{Problem, Reason},
     runtime::{
@@ -28,7 +28,7 @@ pub fn load(settings: &Settings) -> Result<Credential, Problem> {
     };
     match settings.controller.kubeconfig.as_ref().or(settings.kubeconfig.as_ref()) {
         Some(path) => kubeconfig::load(path, &mut CredentialFiles::default()),
-        None => kubeconfig::in_cluster().ok_or_else(none)?,
+        None => kubeconfig::in_cluster(&mut CredentialFiles::default()).ok_or_else(none)?,
     }
 }
 
@@ -53,9 +53,9 @@ pub async fn follow(
                 ));
             }
             if new != *old {
-                client.trial(&new, "", &paths::with_query(paths::NODES, &[("limit", "1")])).await?;
+                credential_watcher::trial(&Arc::new(new.clone()), &old, None).await?;
                 info!("Authenticating as {new}.");
-                client.replace_credential(new);
+                client.replace_credential(new.into());
             }
             Ok(())
         };

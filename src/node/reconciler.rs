@@ -265,7 +265,7 @@ impl Reconciler {
     /// Asks again with each status heartbeat, and after any failure, which may be an upgrade.
     async fn learn_version(&mut self, refresh: bool) -> Result<(), ApiError> {
         if refresh || self.server_version.is_none() {
-            self.server_version = Some(self.context.client.version().await?);
+            self.server_version = Some(self.context.client.version().await?.to_string());
         }
         Ok(())
     }
