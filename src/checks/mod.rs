@@ -45,14 +45,14 @@ fn until_next_tick(interval: Duration) -> Duration {
 /// Gives one result of a probe after another.
 pub struct Prober {
     runner: Runner,
-    kernel_log: kernel_log::Patterns,
+    kernel_log: kernel_log::KernelLog,
     matches: Option<kernel_log::Matches>,
     mounts: Worker<Outcome>,
     ticker: Ticker,
 }
 
 impl Prober {
-    pub fn new(runner: Runner, kernel_log: kernel_log::Patterns) -> Self {
+    pub fn new(runner: Runner, kernel_log: kernel_log::KernelLog) -> Self {
         Self {
             runner,
             kernel_log,
@@ -100,7 +100,7 @@ impl Prober {
             }
             Probe::KernelLog(pattern) => {
                 self.matches
-                    .get_or_insert_with(|| self.kernel_log.follow(pattern))
+                    .get_or_insert_with(|| self.kernel_log.subscribe(pattern))
                     .next(interval)
                     .await
             }

@@ -8,6 +8,6 @@ pub mod host_fs;
 pub mod journal;
 pub mod metrics;
 pub mod mounts;
-mod network;
+pub mod network;
 pub mod peephole;
 pub mod usage;

@@ -15,7 +15,7 @@ use crate::{
     checks::{
         Prober, Ticker,
         command::{MAX_OUTPUT, Runner},
-        kernel_log::Patterns,
+        kernel_log::KernelLog,
     },
     config::Settings,
     model::{
@@ -50,14 +50,14 @@ impl Drop for Starting {
 pub struct Jobs {
     findings: Findings,
     board: Board,
-    patterns: Patterns,
+    patterns: KernelLog,
     secrets: watch::Sender<Arc<[PathBuf]>>,
     running: BTreeMap<Source, (Job, Task)>,
     starting: Weak<Starting>,
 }
 
 impl Jobs {
-    pub fn new(findings: &Findings, board: &Board, patterns: Patterns) -> Self {
+    pub fn new(findings: &Findings, board: &Board, patterns: KernelLog) -> Self {
         let (secrets, running, starting) = Default::default();
         Self {
             findings: findings.clone(),

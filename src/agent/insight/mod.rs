@@ -11,7 +11,7 @@ use tokio::sync::watch;
 pub use self::discovery::discover_once;
 use self::{discovery::Discovery, jobs::Jobs};
 use crate::{
-    checks::kernel_log::Patterns,
+    checks::kernel_log::KernelLog,
     config::Settings,
     node::events::Recorder,
     plan::{desired::Desired, entry::Entry, record::Source},
@@ -75,11 +75,11 @@ impl Insight {
         events: &Recorder,
     ) -> Self {
         let findings = Findings::default();
-        let patterns = Patterns::default();
+        let patterns = KernelLog::default();
         let watch_kernel = watch::Sender::new(settings.kernel.watch);
         let watcher = kernel::Watcher {
             findings: findings.clone(),
-            patterns: patterns.clone(),
+            log: patterns.clone(),
             enabled: watch_kernel.subscribe(),
             state: state.clone(),
             monitor: monitor.clone(),

@@ -1,5 +1,7 @@
 //! The host's addresses and routes. Nothing here sends a packet.
 
+mod monitor;
+
 use std::{
     collections::HashSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
@@ -7,6 +9,7 @@ use std::{
 
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags, sys::socket::SockaddrStorage};
 
+pub use self::monitor::AddressMonitor;
 use super::host_fs::{HostFs, rows};
 use crate::model::facts::{InterfaceAddress, Network};
 

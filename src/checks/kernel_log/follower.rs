@@ -1,0 +1,189 @@
+//! Reads the log in one loop and stores its place in another, so a slow disk delays no condition.
+
+use std::{
+    collections::BTreeMap, convert::Infallible, io, path::PathBuf, sync::Mutex, time::Duration,
+};
+
+use jiff::Timestamp;
+use nix::time::ClockId;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::{
+    KernelLog, Update,
+    progress::Progress,
+    reader::{self, Chunk, Reader},
+};
+use crate::{
+    host::facts,
+    model::{event::Event, problem::Problem},
+    plan::kernel::{self, Line},
+    runtime::{
+        pool::{Pool, READ_DEADLINE},
+        state::StateDir,
+        task::lock,
+    },
+};
+
+/// How many lines are read before other tasks get a turn.
+pub const BATCH: usize = 64;
+/// At a start, older messages still set conditions, but are no Events.
+const LOOKBACK: Duration = Duration::from_secs(300);
+/// A flood costs one write to the disk, and one Event of each reason, in this time.
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Follower<'a> {
+    log: KernelLog,
+    path: PathBuf,
+    state: StateDir,
+    report: &'a (dyn Fn(Update) + Send + Sync),
+    host_pool: Pool,
+    state_pool: Pool,
+
+    has_news: Notify,
+}
+
+/// What the reading loop leaves for the storing loop.
+struct Unreported {
+    progress: Progress,
+    /// The newest Event of each reason, and how many it stands for.
+    events: BTreeMap<String, (Event, u32)>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(
+        log: KernelLog,
+        path: PathBuf,
+        state: StateDir,
+        report: &'a (dyn Fn(Update) + Send + Sync),
+    ) -> Self {
+        Self {
+            log,
+            path,
+            state,
+            report,
+            host_pool: Pool::new(1),
+            state_pool: Pool::new(1),
+
+            has_news: Notify::new(),
+        }
+    }
+
+    /// Opens the log, and follows it until it fails.
+    pub async fn run(&self) -> io::Result<Infallible> {
+        let path = self.path.clone();
+        let open = move || (reader::open(&path), facts::boot_id().unwrap_or_default());
+        let (file, boot_id) = self.host_pool.run(READ_DEADLINE, open).await?;
+        let reader = Reader::new(file?)?;
+        self.log.set_unreadable(None);
+        let unreported = Mutex::new(Unreported {
+            progress: self.resume(boot_id).await,
+            events: BTreeMap::new(),
+        });
+        tokio::select! {
+            result = self.read(reader, &unreported) => result,
+            never = self.store_and_report(&unreported) => match never {},
+        }
+    }
+
+    async fn resume(&self, boot_id: String) -> Progress {
+        let fresh = Progress::new(boot_id.clone());
+        let stored = self.in_state(move |state| Progress::load(state, &boot_id)).await;
+        if let Err(problem) = &stored {
+            (self.report)(Update::Stored(Err(problem.clone())));
+        }
+        stored.ok().flatten().unwrap_or(fresh)
+    }
+
+    async fn in_state<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&StateDir) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let state = self.state.clone();
+        let done = self.state_pool.run(READ_DEADLINE, move || job(&state)).await;
+        done.map_err(|stalled| self.state.problem(&stalled.into()))?
+    }
+
+    async fn read(
+        &self,
+        mut reader: Reader,
+        unreported: &Mutex<Unreported>,
+    ) -> io::Result<Infallible> {
+        let resumed = lock(unreported).progress.sequence;
+        // Only the backlog is judged by its age, since the log's clock drifts from this one.
+        let mut backlog_end = ClockId::CLOCK_MONOTONIC.now().ok().map(Duration::from);
+        let mut reported = Vec::new();
+        loop {
+            tokio::task::yield_now().await;
+            let mut caught_up = false;
+            for _ in 0..BATCH {
+                let text = match reader.next_chunk()? {
+                    Chunk::Line(text) => text,
+                    Chunk::Partial => continue,
+                    Chunk::CaughtUp => {
+                        caught_up = true;
+                        break;
+                    }
+                };
+                if let Some(line) = Line::parse(&text)
+                    && Some(line.sequence) > resumed
+                {
+                    let age = backlog_end.unwrap_or_default().saturating_sub(line.since_boot);
+                    self.take(&mut lock(unreported), &line, age);
+                }
+            }
+            if caught_up {
+                backlog_end = None;
+            }
+            if backlog_end.is_some() {
+                continue;
+            }
+            let now = Timestamp::now();
+            let faults = lock(unreported).progress.faults.clone();
+            let conditions: Vec<_> = faults.conditions(now).collect();
+            if conditions != reported {
+                reported.clone_from(&conditions);
+                (self.report)(Update::Conditions(conditions));
+            }
+            if caught_up {
+                let end = faults.next_end(now);
+                let left = end.map_or(Duration::MAX, |end| end.duration_since(now).unsigned_abs());
+                timeout(left, reader.more()).await.unwrap_or(Ok(()))?;
+            }
+        }
+    }
+
+    fn take(&self, unreported: &mut Unreported, line: &Line, age: Duration) {
+        let written = Timestamp::now().checked_sub(age).unwrap_or_default();
+        unreported.progress.sequence = Some(line.sequence);
+        let mut is_news = unreported.progress.faults.read(line.message, written);
+        if age < LOOKBACK {
+            is_news |= self.log.offer(line.message);
+            if let Some(event) = kernel::event(line.message) {
+                let earlier = unreported.events.get(&event.reason).map_or(0, |(_, count)| *count);
+                unreported.events.insert(event.reason.clone(), (event, earlier.saturating_add(1)));
+                is_news = true;
+            }
+        }
+        if is_news {
+            self.has_news.notify_one();
+        }
+    }
+
+    /// The place is stored before the Events are sent, so a crash may lose one but repeats none.
+    async fn store_and_report(&self, unreported: &Mutex<Unreported>) -> Infallible {
+        loop {
+            self.has_news.notified().await;
+            let events = std::mem::take(&mut lock(unreported).events);
+            let progress = lock(unreported).progress.clone();
+            let stored = self.in_state(move |state| progress.store(state)).await;
+            (self.report)(Update::Stored(stored));
+            for (event, count) in events.into_values() {
+                (self.report)(Update::Event(event, count));
+            }
+            sleep(REPORT_INTERVAL).await;
+        }
+    }
+}

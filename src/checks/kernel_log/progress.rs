@@ -1,0 +1,84 @@
+//! The file that says how far this boot's log has been reported. These functions block.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::problem::{Problem, Reason},
+    plan::kernel::Faults,
+    runtime::state::StateDir,
+};
+
+const FILE: &str = "kernel.json";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    version: u32,
+    boot_id: String,
+    /// The number of the last message that was read.
+    pub sequence: Option<u64>,
+    pub faults: Faults,
+}
+
+impl Progress {
+    pub fn new(boot_id: String) -> Self {
+        Self { version: FORMAT_VERSION, boot_id, sequence: None, faults: Faults::default() }
+    }
+
+    /// `None` if the file is missing, damaged or from another boot.
+    pub fn load(state: &StateDir, boot_id: &str) -> Result<Option<Self>, Problem> {
+        refuse_later_format(state)?;
+        Ok(state.read::<Self>(FILE).filter(|stored| stored.boot_id == boot_id))
+    }
+
+    pub fn store(&self, state: &StateDir) -> Result<(), Problem> {
+        refuse_later_format(state)?;
+        state.write(FILE, serde_json::json!(self).to_string().as_bytes())
+    }
+}
+
+fn refuse_later_format(state: &StateDir) -> Result<(), Problem> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    match state.read(FILE) {
+        Some(Header { version }) if version > FORMAT_VERSION.into() => Err(Problem::new(
+            Reason::LaterFormat,
+            format!(
+                "{} has format {version}, and this hostlet knows only format {FORMAT_VERSION}",
+                state.file(FILE).display()
+            ),
+            "Install the hostlet that wrote it, or remove the file. Until then, a restart may \
+             repeat kernel Events.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_in_its_own_boot_only() {
+        let state = StateDir::at(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1"));
+        let progress = Progress::load(&state, "BOOT").unwrap().unwrap();
+        assert_eq!(progress.sequence, Some(9));
+        assert_ne!(progress.faults, Faults::default());
+        assert_eq!(Progress::load(&state, "another"), Ok(None));
+    }
+
+    #[test]
+    fn a_later_format_is_refused_and_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::at(folder.path());
+        let later = br#"{"version": 2, "faults": "in a new shape"}"#;
+        state.write(FILE, later).unwrap();
+        assert_eq!(Progress::load(&state, "BOOT").unwrap_err().reason, Reason::LaterFormat);
+        let refusal = Progress::new("BOOT".into()).store(&state).unwrap_err();
+        assert_eq!(refusal.reason, Reason::LaterFormat);
+        assert_eq!(std::fs::read(state.file(FILE)).unwrap(), later);
+    }
+}
