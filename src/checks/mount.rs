@@ -1,47 +1,115 @@
-//! Whether a file system is mounted, writable and has room. It may block.
+//! Whether a file system is mounted, alive and writable, and has room. It may block.
+
+use std::{io, path::Path, time::Duration};
 
 use nix::sys::statvfs::statvfs;
 
 use crate::{
-    host::mounts,
-    model::check::{MountRule, Outcome, Space},
+    host::{facts, host_fs::HostFs, mounts},
+    model::{
+        check::{MountRule, Outcome, Space},
+        facts::{Capacity, Disk},
+    },
 };
 
+/// How long the first check waits for the kernel's log, without which a dead disk could pass.
+const KERNEL_LOG_DEADLINE: Duration = Duration::from_secs(2);
+
 pub fn probe(rule: &MountRule) -> Outcome {
-    let fail = |why: &str| Outcome::Fail(format!("{} {why}", rule.path.display()));
     let table = match mounts::list() {
         Ok(table) => table,
         Err(error) => return Outcome::Unknown(format!("cannot list the mounts: {error}")),
     };
-    let point = rule.path.canonicalize().unwrap_or_else(|_| rule.path.clone());
-    // A later mount covers an earlier one.
-    match table.iter().rfind(|mount| point == std::path::Path::new(&mount.point)) {
-        None => return fail("is not mounted"),
-        Some(mount) if mount.read_only && rule.writable => return fail("is read-only"),
-        Some(_) => {}
+    let shown = rule.path.display();
+    match find_fault(rule, &table) {
+        Ok(None) => Outcome::Pass,
+        Ok(Some(fault)) => Outcome::Fail(format!("{shown} {fault}")),
+        Err(error) => match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                Outcome::Unknown(format!("hostlet's user may not reach {shown}"))
+            }
+            io::ErrorKind::NotFound => Outcome::Fail(format!("{shown} does not exist")),
+            _ => Outcome::Fail(format!("{shown} cannot be read: {error}")),
+        },
     }
-    let size = match statvfs(&point) {
-        Ok(size) => size,
-        Err(nix::Error::EACCES) => {
-            return Outcome::Unknown(format!("hostlet's user may not reach {}", point.display()));
+}
+
+fn find_fault(rule: &MountRule, table: &[mounts::Mount]) -> io::Result<Option<String>> {
+    let path = rule.path.canonicalize().unwrap_or_else(|_| rule.path.clone());
+    let holder = mounts::holding(table, &path);
+    if rule.must_be_mount_point && holder.is_none_or(|mount| mount.point != path) {
+        return Ok(Some("is not mounted".into()));
+    }
+    if let Some(mount) = holder {
+        // Only a file system on a block device is named in the log.
+        if mount.source.starts_with("/dev") {
+            mounts::await_stopped_devices(KERNEL_LOG_DEADLINE);
         }
-        Err(error) => return fail(&format!("cannot be measured: {error}")),
+        if mount.is_stopped(&mounts::stopped_devices(&HostFs::host())) || mount.has_shut_down() {
+            return Ok(Some("is on a file system that the kernel has stopped".into()));
+        }
+        if rule.writable && mount.read_only {
+            return Ok(Some("is read-only".into()));
+        }
+    }
+    Ok(shortage(rule.min_free, measure(&path)?))
+}
+
+fn measure(path: &Path) -> io::Result<Disk> {
+    // A dead file system may still answer statfs(2), from figures that it keeps in memory.
+    path.metadata()?;
+    Ok(facts::disk(&statvfs(path)?))
+}
+
+fn shortage(min_free: Space, disk: Disk) -> Option<String> {
+    let is_under = |room: Capacity, percent: u8| {
+        u128::from(room.available) * 100 < u128::from(room.total) * u128::from(percent)
     };
-    let under = |free: u64, total: u64, percent: u8| {
-        u128::from(free) * 100 < u128::from(total) * u128::from(percent)
-    };
-    match rule.min_free {
-        Space::Percent(percent) if under(size.blocks_available(), size.blocks(), percent) => {
-            fail(&format!("has under {percent}% of its space free"))
+    match min_free {
+        Space::Percent(percent) if is_under(disk.bytes, percent) => {
+            Some(format!("has under {percent}% of its space free"))
         }
-        Space::Percent(percent) if under(size.files_free(), size.files(), percent) => {
-            fail(&format!("has under {percent}% of its inodes free"))
+        Space::Percent(percent) if is_under(disk.inodes, percent) => {
+            Some(format!("has under {percent}% of its inodes free"))
         }
-        Space::Bytes(least)
-            if size.blocks_available().saturating_mul(size.fragment_size()) < least =>
-        {
-            fail(&format!("has under {least} bytes free"))
+        Space::Bytes(least) if disk.bytes.available < least => {
+            Some(format!("has under {least} bytes free"))
         }
-        _ => Outcome::Pass,
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_judged_by_the_file_system_that_holds_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let fault = |must_be_mount_point, options: &str| {
+            let rule = MountRule {
+                path: folder.path().into(),
+                must_be_mount_point,
+                writable: true,
+                min_free: Space::Percent(0),
+            };
+            let table = mounts::fake(&[&format!("1 0 0:1 / / rw - test disk {options}")]);
+            find_fault(&rule, &table).unwrap().unwrap_or_default()
+        };
+        assert_eq!(fault(false, "rw"), "");
+        assert_eq!(fault(true, "rw"), "is not mounted");
+        assert_eq!(fault(false, "ro"), "is read-only");
+        assert!(fault(false, "rw,emergency_ro").ends_with("has stopped"));
+        assert!(fault(false, "rw,shutdown").ends_with("has stopped"));
+    }
+
+    #[test]
+    fn a_file_system_that_counts_no_inodes_is_not_short_of_them() {
+        let bytes = Capacity { total: 100, available: 10 };
+        let btrfs = Disk { bytes, inodes: Capacity::default() };
+        assert_eq!(shortage(Space::Percent(10), btrfs), None);
+        assert!(shortage(Space::Percent(11), btrfs).unwrap().contains("space"));
+        let crowded = Disk { bytes, inodes: Capacity { total: 100, available: 1 } };
+        assert!(shortage(Space::Percent(10), crowded).unwrap().contains("inodes"));
     }
 }

@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
 use jiff::Timestamp;
+use nix::sys::statvfs::{Statvfs, statvfs};
 use serde_json::{Value, json};
 
 use crate::{
     host::{
         host_fs::HostFs,
         metrics,
-        mounts::MountSizer,
+        mount_worker::MountWorker,
+        mounts,
         usage::{Stalls, Usage},
     },
     model::{meta::whole_seconds, names::NodeName},
@@ -33,13 +35,14 @@ pub struct Stats {
 pub struct StatsReader {
     node: NodeName,
     host: HostFs,
-    sizer: MountSizer,
+    sizer: MountWorker<Statvfs>,
     last_cpu: Option<(Instant, u64)>,
 }
 
 impl StatsReader {
     pub fn new(node: NodeName) -> Self {
-        Self { node, host: HostFs::host(), sizer: MountSizer::default(), last_cpu: None }
+        let sizer = MountWorker::new(|mount| statvfs(&mount.point).ok());
+        Self { node, host: HostFs::host(), sizer, last_cpu: None }
     }
 
     /// Blocks.
@@ -128,7 +131,9 @@ impl StatsReader {
             network["interfaces"] = interfaces.map(traffic).collect();
             node["network"] = network;
         }
-        if let Some(Some(disk)) = self.sizer.measure(&["/"]).pop() {
+        if let Some(mount) = mounts::node_file_system()
+            && let Some(Some(disk)) = self.sizer.run(&[mount]).pop()
+        {
             let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
             node["fs"] = json!({
                 "time": time,

@@ -1,11 +1,13 @@
 //! Reads the [`Facts`] that a Node reports.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, ffi::OsString, net::SocketAddr};
 
-use nix::sys::statvfs::statvfs;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind};
+use nix::sys::{
+    statvfs::{Statvfs, statvfs},
+    utsname::uname,
+};
 
-use super::{cgroup::Cgroup, host_fs::HostFs, network};
+use super::{cgroup::Cgroup, host_fs::HostFs, machine, mounts, network};
 use crate::model::{
     facts::{Capacity, Disk, Facts, System},
     text::one_line,
@@ -15,22 +17,16 @@ use crate::model::{
 pub fn read(server: &[SocketAddr], earlier: &Facts) -> Facts {
     let host = &HostFs::host();
     let cgroup = Cgroup::top(host);
-    let wanted = RefreshKind::nothing()
-        .with_memory(MemoryRefreshKind::nothing().with_ram())
-        .with_cpu(CpuRefreshKind::nothing());
-    let machine = sysinfo::System::new_with_specifics(wanted).ok();
-    let cpus = machine.as_ref().map(|machine| machine.cpus().len() as u64).filter(|&n| n > 0);
-    let memory = machine
-        .map(|m| Capacity { total: m.total_memory(), available: m.available_memory() })
-        .filter(|memory| memory.total > 0);
-    let memory = memory.map(|host| (host, cgroup.memory(host)));
+    let cpus = machine::cpus(host);
+    let whole_memory = machine::memory(host).map(|memory| memory.ram);
+    let memory = whole_memory.map(|whole| cgroup.memory(whole));
     // A container with a memory limit has no claim on the pages that its host has set aside.
-    let limited = memory.is_some_and(|(host, ours)| ours.total < host.total);
+    let limited = memory != whole_memory;
     Facts {
         system: system(&earlier.system),
         cpu_thousandths: cpus.map(|cpus| cgroup.cpu_thousandths(cpus)).or(earlier.cpu_thousandths),
-        memory: memory.map(|(_, ours)| ours).or(earlier.memory),
-        disk: root_disk().or(earlier.disk),
+        memory: memory.or(earlier.memory),
+        disk: node_disk().or(earlier.disk),
         pids: cgroup.pids().or_else(|| pids(host)).or(earlier.pids),
         huge_pages: huge_pages(host, limited).unwrap_or_else(|| earlier.huge_pages.clone()),
         network: network::read(host, server).or_else(|| earlier.network.clone()),
@@ -45,13 +41,18 @@ pub fn system(earlier: &System) -> System {
     let machine_id = host.value("etc/machine-id").or_else(|| host.value("var/lib/dbus/machine-id"));
     let os_image = host.os_release().ok().and_then(|mut fields| fields.remove("PRETTY_NAME"));
     System {
-        host_name: or(sysinfo::System::host_name().ok(), &earlier.host_name),
+        host_name: or(host_name(), &earlier.host_name),
         machine_id: or(machine_id, &earlier.machine_id),
         boot_id: or(boot_id(), &earlier.boot_id),
         kernel: or(sysinfo::System::kernel_version().ok(), &earlier.kernel),
         os_image: or(os_image, &earlier.os_image),
         architecture: go_architecture().into(),
     }
+}
+
+/// From uname(2), since sysinfo reads a name that has the full 64 bytes, or is not UTF-8, as none.
+pub fn host_name() -> Option<String> {
+    Some(uname().ok()?.nodename().to_string_lossy().into_owned())
 }
 
 /// The unit passes on systemd's, since in a container its sandbox shows the outer host's.
@@ -74,13 +75,16 @@ fn go_architecture() -> &'static str {
     }
 }
 
-fn root_disk() -> Option<Disk> {
-    let disk = statvfs("/").ok()?;
-    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-    Some(Disk {
-        bytes: Capacity { total: bytes(disk.blocks()), available: bytes(disk.blocks_available()) },
-        inodes: Capacity { total: disk.files(), available: disk.files_free() },
-    })
+fn node_disk() -> Option<Disk> {
+    Some(disk(&statvfs(&mounts::node_file_system()?.point).ok()?))
+}
+
+pub fn disk(size: &Statvfs) -> Disk {
+    let bytes = |blocks: u64| blocks.saturating_mul(size.fragment_size());
+    Disk {
+        bytes: Capacity { total: bytes(size.blocks()), available: bytes(size.blocks_available()) },
+        inodes: Capacity { total: size.files(), available: size.files_free() },
+    }
 }
 
 pub(super) fn pids(host: &HostFs) -> Option<Capacity> {
@@ -94,8 +98,9 @@ pub(super) fn pids(host: &HostFs) -> Option<Capacity> {
 
 fn huge_pages(host: &HostFs, limited: bool) -> Option<BTreeMap<u64, u64>> {
     let pools = host.under("sys/kernel/mm/hugepages");
-    let pool = |name: &String| {
-        let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+    let pool = |name: &OsString| {
+        let kib: u64 =
+            name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
         let page = kib.checked_mul(1024)?;
         let count = if limited { 0 } else { pools.under(name).value("nr_hugepages")? };
         Some((page, page.checked_mul(count)?))

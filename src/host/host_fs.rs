@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -24,7 +25,7 @@ impl HostFs {
     }
 
     /// The part of this tree under the relative `path`.
-    pub fn under(&self, path: &str) -> Self {
+    pub fn under(&self, path: impl AsRef<Path>) -> Self {
         Self(self.0.join(path))
     }
 
@@ -32,11 +33,17 @@ impl HostFs {
         &self.0
     }
 
-    pub fn read(&self, path: &str) -> io::Result<String> {
+    pub fn read_bytes(&self, path: &str) -> io::Result<Vec<u8>> {
         // Kernel files have no size to go by, and most fit in a page.
         let mut bytes = Vec::with_capacity(4096);
         fs::File::open(self.0.join(path))?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(bytes)
+    }
+
+    /// For values. A name that will be a path must come from [`Self::read_bytes`] or [`Self::list`].
+    pub fn read(&self, path: &str) -> io::Result<String> {
+        let text = String::from_utf8(self.read_bytes(path)?);
+        Ok(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
     /// The value in a file that holds just one.
@@ -45,9 +52,8 @@ impl HostFs {
     }
 
     /// The names in a folder, sorted.
-    pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
-        let name =
-            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    pub fn list(&self, path: &str) -> io::Result<Vec<OsString>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name());
         let mut names =
             fs::read_dir(self.0.join(path))?.map(name).collect::<io::Result<Vec<_>>>()?;
         names.sort();

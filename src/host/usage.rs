@@ -7,6 +7,7 @@ use super::{
     cgroup::Cgroup,
     facts,
     host_fs::{HostFs, rows, table_value},
+    machine::{self, Memory},
     metrics,
 };
 use crate::model::facts::Capacity;
@@ -28,37 +29,36 @@ pub struct Usage {
 
 impl Usage {
     pub fn read(host: &HostFs) -> Option<Self> {
+        Self::of(host, machine::memory(host)?, machine::cpus(host)?)
+    }
+
+    fn of(host: &HostFs, whole: Memory, cpus: u64) -> Option<Self> {
         let stat = host.read("proc/stat").ok()?;
-        let meminfo = host.read("proc/meminfo").ok()?;
         let vmstat = host.read("proc/vmstat").unwrap_or_default();
         let cgroup = Cgroup::top(host);
-        let bytes = |key| table_value(&meminfo, key).map(|kib| kib.saturating_mul(1024));
-        let machine = Capacity { total: bytes("MemTotal")?, available: bytes("MemAvailable")? };
-        let memory = cgroup.memory(machine);
-        let (used, anonymous) = match memory.total < machine.total {
-            true => (
-                cgroup.memory_used(),
-                cgroup.memory_stat("anon").or_else(|| cgroup.memory_stat("rss")),
-            ),
-            false => (
-                bytes("MemFree").map(|free| machine.total.saturating_sub(free)),
-                bytes("AnonPages"),
-            ),
+        let memory = cgroup.memory(whole.ram);
+        let is_limited = memory.total < whole.ram.total;
+        let used = if is_limited {
+            cgroup.memory_used()?
+        } else {
+            memory.total.saturating_sub(whole.free)
         };
-        let cpus = stat.lines().filter(|line| line.starts_with("cpu")).count().saturating_sub(1);
+        let anonymous = if is_limited {
+            cgroup.memory_stat("anon").or_else(|| cgroup.memory_stat("rss"))
+        } else {
+            table_value(&vmstat, "nr_anon_pages")
+                .map(|pages| pages.saturating_mul(metrics::page_size()))
+        };
         Some(Self {
             boot_time: table_value(&stat, "btime")?,
             cpu_nanoseconds: cgroup.cpu_nanoseconds().or_else(|| busy_nanoseconds(&stat))?,
-            cpus: cgroup.cpu_thousandths(cpus as u64).div_ceil(1000),
-            memory_used: used?.max(memory.used()),
+            cpus: cgroup.cpu_thousandths(cpus).div_ceil(1000),
+            memory_used: used.max(memory.used()),
             memory,
             anonymous: anonymous.unwrap_or(0),
             page_faults: table_value(&vmstat, "pgfault").unwrap_or(0),
             major_page_faults: table_value(&vmstat, "pgmajfault").unwrap_or(0),
-            swap: Capacity {
-                total: bytes("SwapTotal").unwrap_or(0),
-                available: bytes("SwapFree").unwrap_or(0),
-            },
+            swap: whole.swap,
             pids: facts::pids(host),
         })
     }
@@ -119,13 +119,10 @@ mod tests {
     fn usage(cgroup: &[(&str, &str)]) -> Usage {
         let stat = "cpu  100 0 50 9000 700 25 25 0 0 0\ncpu0 1\ncpu1 1\nbtime 7\n";
         // A database: 64 GiB, nearly all of it cache.
-        let meminfo = "MemTotal: 67108864 kB\nMemFree: 1048576 kB\nMemAvailable: 50331648 kB\n";
-        let files: Vec<_> = [("proc/stat", stat), ("proc/meminfo", meminfo)]
-            .iter()
-            .chain(cgroup)
-            .copied()
-            .collect();
-        Usage::read(&fake(&files).0).unwrap()
+        let ram = Capacity { total: 64 * GIB, available: 48 * GIB };
+        let memory = Memory { ram, free: GIB, swap: Capacity::default() };
+        let files = [&[("proc/stat", stat)], cgroup].concat();
+        Usage::of(&fake(&files).0, memory, 2).unwrap()
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! Writes Prometheus' text format, version 0.0.4, which is what a kubelet serves.
 
-use std::fmt::{Display, Write};
+use std::{
+    borrow::Cow,
+    fmt::{Display, Write},
+};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -17,6 +20,24 @@ pub struct Family<'a> {
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Labels(String);
 
+/// A name from the kernel as a label's value, which must be UTF-8. Different names stay different.
+///
+/// Each byte that is not UTF-8 becomes U+FFFD and two hex digits. So do the bytes of U+FFFD itself.
+pub fn label_text(name: &[u8]) -> Cow<'_, str> {
+    const MARK: char = char::REPLACEMENT_CHARACTER;
+    if let Ok(text) = str::from_utf8(name)
+        && !text.contains(MARK)
+    {
+        return text.into();
+    }
+    let escape =
+        |bytes: &[u8]| -> String { bytes.iter().map(|byte| format!("{MARK}{byte:02x}")).collect() };
+    let escaped_mark = escape(MARK.to_string().as_bytes());
+    name.utf8_chunks()
+        .map(|chunk| chunk.valid().replace(MARK, &escaped_mark) + &escape(chunk.invalid()))
+        .collect()
+}
+
 impl Labels {
     pub fn of(pairs: &[(&str, &str)]) -> Self {
         let mut text = String::new();
@@ -31,7 +52,9 @@ impl Labels {
             }
             text.push('"');
         }
-        text.extend((!text.is_empty()).then_some('}'));
+        if !text.is_empty() {
+            text.push('}');
+        }
         Self(text)
     }
 }
@@ -78,6 +101,21 @@ impl Family<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn different_names_get_different_labels() {
+        assert_eq!(label_text("/données".as_bytes()), "/données");
+        assert_eq!(label_text(b"/a\xff"), "/a\u{fffd}ff");
+        let pieces: [&[u8]; 7] = [b"\xff", b"\xfe", b"\xef", b"\xbf\xbd", b"ff", b"ef", b"bf"];
+        let mut rng = fastrand::Rng::with_seed(11);
+        let mut names = std::collections::HashMap::new();
+        for _ in 0..20_000 {
+            let name: Vec<u8> =
+                (0..rng.usize(..6)).flat_map(|_| rng.choice(pieces).unwrap()).copied().collect();
+            let first = names.entry(label_text(&name).into_owned()).or_insert(name.clone());
+            assert_eq!(*first, name);
+        }
+    }
 
     #[test]
     fn a_label_value_stays_text() {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use nix::time::ClockId;
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -17,9 +17,13 @@ use super::{
     reader::{self, Chunk, Reader},
 };
 use crate::{
-    host::facts,
+    host::{
+        facts,
+        host_fs::HostFs,
+        mounts::{self, Device},
+    },
     model::{event::Event, problem::Problem},
-    plan::kernel::{self, Line},
+    plan::kernel::{self, Faults, Line, Observation},
     runtime::{
         pool::{Pool, READ_DEADLINE},
         state::StateDir,
@@ -33,6 +37,8 @@ pub const BATCH: usize = 64;
 const LOOKBACK: Duration = Duration::from_secs(300);
 /// A flood costs one write to the disk, and one Event of each reason, in this time.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+/// How often the host is asked whether a fault is over, while there is one.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Follower<'a> {
     log: KernelLog,
@@ -115,6 +121,7 @@ impl<'a> Follower<'a> {
         // Only the backlog is judged by its age, since the log's clock drifts from this one.
         let mut backlog_end = ClockId::CLOCK_MONOTONIC.now().ok().map(Duration::from);
         let mut reported = Vec::new();
+        let mut next_review = Instant::now();
         loop {
             tokio::task::yield_now().await;
             let mut caught_up = false;
@@ -131,7 +138,11 @@ impl<'a> Follower<'a> {
                     && Some(line.sequence) > resumed
                 {
                     let age = backlog_end.unwrap_or_default().saturating_sub(line.since_boot);
-                    self.take(&mut lock(unreported), &line, age);
+                    let changed = self.take(&mut lock(unreported), &line, age);
+                    // ext2 logs its error before the mount table shows it.
+                    if changed && backlog_end.is_none() {
+                        next_review = Instant::now() + REVIEW_INTERVAL;
+                    }
                 }
             }
             if caught_up {
@@ -140,25 +151,43 @@ impl<'a> Follower<'a> {
             if backlog_end.is_some() {
                 continue;
             }
-            let now = Timestamp::now();
+            if Instant::now() >= next_review {
+                self.review(unreported).await;
+                next_review = Instant::now() + REVIEW_INTERVAL;
+            }
             let faults = lock(unreported).progress.faults.clone();
-            let conditions: Vec<_> = faults.conditions(now).collect();
+            mounts::set_stopped_devices(faults.stopped_devices());
+            let conditions = faults.conditions();
             if conditions != reported {
                 reported.clone_from(&conditions);
                 (self.report)(Update::Conditions(conditions));
             }
             if caught_up {
-                let end = faults.next_end(now);
-                let left = end.map_or(Duration::MAX, |end| end.duration_since(now).unsigned_abs());
-                timeout(left, reader.more()).await.unwrap_or(Ok(()))?;
+                tokio::select! {
+                more = reader.more() => more?,
+                () = sleep_until(next_review), if faults.need_review() => {}
+                }
             }
         }
     }
 
-    fn take(&self, unreported: &mut Unreported, line: &Line, age: Duration) {
+    /// Asks the host about the faults whose end the kernel does not log.
+    async fn review(&self, unreported: &Mutex<Unreported>) {
+        let faults = lock(unreported).progress.faults.clone();
+        if faults.need_review()
+            && let Ok(host) = self.host_pool.run(READ_DEADLINE, move || observe(&faults)).await
+            && lock(unreported).progress.faults.review(&host, Timestamp::now())
+        {
+            self.has_news.notify_one();
+        }
+    }
+
+    /// Returns whether the faults have changed.
+    fn take(&self, unreported: &mut Unreported, line: &Line, age: Duration) -> bool {
         let written = Timestamp::now().checked_sub(age).unwrap_or_default();
         unreported.progress.sequence = Some(line.sequence);
-        let mut is_news = unreported.progress.faults.read(line.message, written);
+        let changed = unreported.progress.faults.read(line.message, written);
+        let mut is_news = changed;
         if age < LOOKBACK {
             is_news |= self.log.offer(line.message);
             if let Some(event) = kernel::event(line.message) {
@@ -170,6 +199,7 @@ impl<'a> Follower<'a> {
         if is_news {
             self.has_news.notify_one();
         }
+        changed
     }
 
     /// The place is stored before the Events are sent, so a crash may lose one but repeats none.
@@ -186,4 +216,17 @@ impl<'a> Follower<'a> {
             sleep(REPORT_INTERVAL).await;
         }
     }
+}
+
+/// Blocks.
+fn observe(faults: &Faults) -> Observation {
+    let host = HostFs::host();
+    let mut devices = BTreeMap::new();
+    if let Ok(table) = mounts::list() {
+        for name in faults.stopped_devices() {
+            let state = Device::named(&host, &name).state(&table);
+            devices.insert(name, state);
+        }
+    }
+    Observation { devices, hung_task_warnings: host.value("proc/sys/kernel/hung_task_warnings") }
 }

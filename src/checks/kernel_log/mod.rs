@@ -17,6 +17,7 @@ use tokio::{
 
 use self::follower::Follower;
 use crate::{
+    host::mounts,
     model::{
         check::{Outcome, Pattern},
         event::Event,
@@ -75,6 +76,7 @@ impl KernelLog {
             let why = format!("The kernel's log cannot be read: {error}");
             self.set_unreadable(Some(why.clone()));
             report(Update::Unreadable(why));
+            mounts::stop_awaiting_kernel_log();
             if started.elapsed() > LONGEST_RETRY {
                 backoff = Backoff::starting_at(FIRST_RETRY);
             }

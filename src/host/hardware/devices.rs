@@ -1,6 +1,6 @@
 //! Memory, and what is on the buses.
 
-use std::io;
+use std::{ffi::OsString, io};
 
 use super::{Found, Hardware, any, children, text};
 use crate::host::host_fs::HostFs;
@@ -61,7 +61,7 @@ pub(super) fn pci(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Re
 }
 
 pub(super) fn usb(Hardware { host, .. }: &Hardware, found: &mut Found) -> io::Result<()> {
-    let is_interface = |(name, _): &(String, HostFs)| name.contains(':');
+    let is_interface = |(name, _): &(OsString, HostFs)| name.as_encoded_bytes().contains(&b':');
     for (_, device) in
         children(host, "sys/bus/usb/devices")?.into_iter().filter(|entry| !is_interface(entry))
     {

@@ -7,7 +7,7 @@ mod system;
 mod tests;
 mod x86;
 
-use std::{io, sync::OnceLock};
+use std::{ffi::OsString, io, sync::OnceLock};
 
 pub use self::x86::Cpuid;
 use super::host_fs::{HostFs, optional};
@@ -86,7 +86,7 @@ fn text(host: &HostFs, path: &str) -> io::Result<Option<String>> {
 }
 
 /// The folders within `path`, each with its name.
-fn children(host: &HostFs, path: &str) -> io::Result<Vec<(String, HostFs)>> {
+fn children(host: &HostFs, path: &str) -> io::Result<Vec<(OsString, HostFs)>> {
     let names = optional(host.list(path))?.unwrap_or_default();
     let parent = host.under(path);
     Ok(names.into_iter().map(|name| (name.clone(), parent.under(&name))).collect())

@@ -14,37 +14,66 @@ pub fn ticks_per_second() -> f64 {
     sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as f64
 }
 
-pub fn times(host: &HostFs, stat: &str, out: &mut Exposition) -> io::Result<()> {
-    const MODES: [&str; 8] =
-        ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
-    let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
-    let cpus = lines.filter(|(cpu, _)| !cpu.is_empty());
-    let ticks = ticks_per_second();
-    for (name, help, modes, skipped) in [
-        ("node_cpu_seconds_total", "Time that each CPU spent in each mode.", &MODES[..], 0),
-        (
-            "node_cpu_guest_seconds_total",
-            "Time that each CPU ran guests.",
-            &MODES[..2],
-            MODES.len(),
-        ),
-    ] {
-        let mut family = out.family(name, help);
-        for (cpu, columns) in cpus.clone() {
-            let values = columns.split_ascii_whitespace().skip(skipped).filter_map(number);
-            for (mode, value) in modes.iter().zip(values) {
-                family.with(&[("cpu", cpu), ("mode", mode)], value / ticks);
+/// The columns of a `cpu` line in /proc/stat. The guests' user and nice times follow them.
+const MODES: [&str; 8] = ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
+const IDLE: usize = 3;
+/// As in node_exporter, idle time that falls by this much means that the CPU was plugged in anew.
+const RESET_SECONDS: f64 = 3.0;
+
+type Ticks = [u64; MODES.len() + 2];
+
+/// Each CPU's highest times so far. The kernel's can step back, which `rate()` takes for a reset.
+#[derive(Default)]
+pub struct Times(BTreeMap<u32, Ticks>);
+
+impl Times {
+    pub fn collect(&mut self, host: &HostFs, stat: &str, out: &mut Exposition) -> io::Result<()> {
+        let per_second = ticks_per_second();
+        let mut cpus = Vec::new();
+        let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
+        for (cpu, columns) in lines {
+            // The line of all CPUs together has no number.
+            let Ok(index) = cpu.parse() else { continue };
+            let mut columns = columns.split_ascii_whitespace().flat_map(str::parse);
+            let ticks = std::array::from_fn(|_| columns.next().unwrap_or(0));
+            cpus.push((cpu, self.advance(index, ticks, per_second)));
+        }
+        for (name, help, modes, first_column) in [
+            ("node_cpu_seconds_total", "Time that each CPU spent in each mode.", &MODES[..], 0),
+            (
+                "node_cpu_guest_seconds_total",
+                "Time that each CPU ran guests.",
+                &MODES[..2],
+                MODES.len(),
+            ),
+        ] {
+            let mut family = out.family(name, help);
+            for (cpu, ticks) in &cpus {
+                for (mode, &value) in modes.iter().zip(&ticks[first_column..]) {
+                    family.with(&[("cpu", cpu), ("mode", mode)], value as f64 / per_second);
+                }
             }
         }
+        throttles(&host.under("sys/devices/system/cpu"), cpus.iter().map(|(cpu, _)| *cpu), out);
+        Ok(())
     }
-    throttles(&host.under("sys/devices/system/cpu"), cpus.map(|(cpu, _)| cpu), out);
-    Ok(())
+
+    fn advance(&mut self, cpu: u32, ticks: Ticks, per_second: f64) -> Ticks {
+        let highest = self.0.entry(cpu).or_default();
+        if highest[IDLE].saturating_sub(ticks[IDLE]) as f64 >= RESET_SECONDS * per_second {
+            *highest = ticks;
+        }
+        for (highest, now) in highest.iter_mut().zip(ticks) {
+            *highest = now.max(*highest);
+        }
+        *highest
+    }
 }
 
 fn throttles<'a>(folder: &HostFs, cpus: impl Iterator<Item = &'a str>, out: &mut Exposition) {
     let mut cores = BTreeMap::new();
     let mut packages = BTreeMap::new();
-    for cpu in cpus.map(|cpu| folder.under(&format!("cpu{cpu}"))) {
+    for cpu in cpus.map(|cpu| folder.under(format!("cpu{cpu}"))) {
         // Either every CPU counts these, or none does.
         let Some(count) = cpu.value::<u64>("thermal_throttle/core_throttle_count") else { break };
         let id = |name: &str| cpu.value::<String>(&format!("topology/{name}")).unwrap_or_default();

@@ -1,11 +1,11 @@
 //! Temperatures, voltages, fans and the like, from /sys/class/hwmon.
 
-use std::{collections::BTreeMap, io};
+use std::{collections::BTreeMap, io, os::unix::ffi::OsStrExt};
 
 use super::number;
 use crate::{
     host::host_fs::HostFs,
-    runtime::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels, label_text},
 };
 
 const KINDS: [&str; 10] =
@@ -17,23 +17,20 @@ pub fn collect(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     let mut add = |name: &str, labels: &[(&str, &str)], value| {
         families.entry(format!("node_hwmon_{name}")).or_default().insert(Labels::of(labels), value);
     };
-    for entry in class.list("")? {
-        let folder = class.under(&entry);
-        let name = folder.value::<String>("name").map(|name| slug(&name));
-        let chip = device(&folder).or(name.clone()).unwrap_or(entry);
+    for Chip { folder, label: chip, name, .. } in chips(&class)? {
         if let Some(name) = &name {
             add("chip_names", &[("chip", &chip), ("chip_name", name)], 1.0);
         }
         // Older drivers keep their files with the device.
         for folder in [folder.under("device"), folder] {
             let files = folder.list("").unwrap_or_default();
-            for file in &files {
+            for file in files.iter().filter_map(|file| file.to_str()) {
                 let (sensor, property) = file.split_once('_').unwrap_or((file, ""));
                 let kind = sensor.trim_end_matches(|c: char| c.is_ascii_digit());
-                let wanted = kind != sensor && KINDS.contains(&kind);
-                let Some(text) = wanted.then(|| folder.value::<String>(file)).flatten() else {
+                if kind == sensor || !KINDS.contains(&kind) {
                     continue;
-                };
+                }
+                let Some(text) = folder.value::<String>(file) else { continue };
                 if property == "label" {
                     add(
                         "sensor_label",
@@ -63,6 +60,42 @@ pub fn collect(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+struct Chip {
+    folder: HostFs,
+    /// The `hwmonN` that the kernel gave it in this boot.
+    entry: String,
+    /// The value of its `chip` label.
+    label: String,
+    name: Option<String>,
+}
+
+fn chips(class: &HostFs) -> io::Result<Vec<Chip>> {
+    let mut chips = Vec::new();
+    for entry in class.list("")? {
+        let folder = class.under(&entry);
+        let entry = label_text(entry.as_bytes()).into_owned();
+        let name = folder.value::<String>("name").map(|name| slug(&name));
+        let label = device(&folder).or(name.clone()).unwrap_or(entry.clone());
+        chips.push(Chip { folder, entry, label, name });
+    }
+    // One device may have several chips, and chips with no device may share a name.
+    add_suffix_to_shared_labels(&mut chips, |chip| {
+        chip.name.clone().filter(|name| *name != chip.label)
+    });
+    add_suffix_to_shared_labels(&mut chips, |chip| Some(chip.entry.clone()));
+    Ok(chips)
+}
+
+fn add_suffix_to_shared_labels(chips: &mut [Chip], suffix: fn(&Chip) -> Option<String>) {
+    let labels: Vec<String> = chips.iter().map(|chip| chip.label.clone()).collect();
+    for chip in chips {
+        let is_shared = labels.iter().filter(|label| **label == chip.label).count() > 1;
+        if is_shared && let Some(suffix) = suffix(chip) {
+            chip.label = format!("{}_{suffix}", chip.label);
+        }
+    }
 }
 
 /// The chip's place on its bus, which outlasts a reboot as the number in `hwmonN` does not.

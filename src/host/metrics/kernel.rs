@@ -1,6 +1,8 @@
 //! Memory, paging, pressure, descriptors, and what the system is.
 
-use std::io;
+use std::{io, os::unix::ffi::OsStrExt};
+
+use nix::unistd::{SysconfVar, sysconf};
 
 use super::{name_part, number};
 use crate::{
@@ -8,8 +10,12 @@ use crate::{
         host_fs::{HostFs, rows},
         usage::Stalls,
     },
-    runtime::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels, label_text},
 };
+
+pub fn page_size() -> u64 {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, i64::unsigned_abs)
+}
 
 pub fn memory(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     for row in rows(&host.read("proc/meminfo")?) {
@@ -81,7 +87,8 @@ pub fn uname(_: &HostFs, out: &mut Exposition) -> io::Result<()> {
         ("sysname", system.sysname()),
         ("version", system.version()),
     ];
-    let labels = fields.map(|(name, value)| (name, value.to_str().unwrap_or_default()));
+    let fields = fields.map(|(name, value)| (name, label_text(value.as_bytes())));
+    let labels = fields.each_ref().map(|(name, value)| (*name, &**value));
     out.family("node_uname_info", "What uname says.").with(&labels, 1);
     Ok(())
 }

@@ -10,32 +10,35 @@ mod storage;
 use std::{io, time::Instant};
 
 pub use cpu::ticks_per_second;
+pub use kernel::page_size;
 pub use network::interfaces;
 
-use super::{host_fs::HostFs, mounts::MountSizer};
+use super::{host_fs::HostFs, mount_worker::MountWorker};
 use crate::runtime::exposition::Exposition;
 
-/// Reads one host, and remembers which of its mounts hang.
+/// Reads one host, and remembers which of its mounts hang and how far its counters had come.
 pub struct Collector {
     host: HostFs,
-    sizer: MountSizer,
+    mounts: MountWorker<storage::Measurement>,
+    cpu_times: cpu::Times,
 }
 
 type Collect<'a> = &'a mut dyn FnMut(&HostFs, &mut Exposition) -> io::Result<()>;
 
 impl Collector {
     pub fn new(host: HostFs) -> Self {
-        Self { host, sizer: MountSizer::default() }
+        Self { host, mounts: MountWorker::new(storage::measure), cpu_times: cpu::Times::default() }
     }
 
     pub fn collect(&mut self) -> String {
-        let stat = self.host.read("proc/stat").map_err(|error| error.kind());
+        let stat = self.host.read("proc/stat");
+        let stat = stat.as_deref().map_err(io::Error::kind);
         // Those that may be slow come first, so that the others' samples are the fresher.
         let collectors: [(&str, Collect); 16] = [
-            ("filesystem", &mut |_, out| storage::filesystems(&mut self.sizer, out)),
+            ("filesystem", &mut |host, out| storage::filesystems(host, &mut self.mounts, out)),
             ("hwmon", &mut hwmon::collect),
-            ("cpu", &mut |host, out| cpu::times(host, stat.as_deref().map_err(|e| *e)?, out)),
-            ("stat", &mut |_, out| cpu::scheduler(stat.as_deref().map_err(|e| *e)?, out)),
+            ("cpu", &mut |host, out| self.cpu_times.collect(host, stat?, out)),
+            ("stat", &mut |_, out| cpu::scheduler(stat?, out)),
             ("loadavg", &mut cpu::load),
             ("pressure", &mut kernel::pressure),
             ("meminfo", &mut kernel::memory),
@@ -74,5 +77,9 @@ fn number(word: &str) -> Option<f64> {
 
 /// `word` if it is safe within a metric's name.
 fn name_part(word: &str) -> Option<&str> {
-    word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(word)
+    let is_safe = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_safe { Some(word) } else { None }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::{name_part, number};
+use super::{name_part, number, page_size};
 use crate::{
     host::host_fs::{HostFs, rows},
-    runtime::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels, label_text},
 };
 
 const COLUMNS: [&str; 16] = [
@@ -33,9 +33,9 @@ pub fn interfaces(host: &HostFs) -> io::Result<Vec<(String, [u64; 16])>> {
         let (name, columns) = line.rsplit_once(':')?;
         let numbers: Vec<u64> =
             columns.split_ascii_whitespace().filter_map(|word| word.parse().ok()).collect();
-        Some((name.trim().to_owned(), numbers.try_into().ok()?))
+        Some((name.trim_ascii().to_owned(), numbers.try_into().ok()?))
     };
-    Ok(host.read("proc/net/dev")?.lines().filter_map(interface).collect())
+    Ok(label_text(&host.read_bytes("proc/net/dev")?).lines().filter_map(interface).collect())
 }
 
 pub fn traffic(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
@@ -55,7 +55,7 @@ pub fn traffic(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
 
 pub fn sockets(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     const HELP: &str = "A field of /proc/net/sockstat.";
-    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as f64;
+    let page = page_size() as f64;
     let table =
         host.read("proc/net/sockstat")? + &host.read("proc/net/sockstat6").unwrap_or_default();
     for row in rows(&table) {

@@ -1,23 +1,47 @@
 //! File systems and block devices.
 
-use std::{collections::HashSet, io};
+use std::{collections::HashSet, io, os::unix::ffi::OsStrExt};
 
-use nix::sys::statvfs::Statvfs;
+use nix::sys::statvfs::{Statvfs, statvfs};
 
 use super::number;
 use crate::{
     host::{
         host_fs::{HostFs, rows},
-        mounts::{self, Mount, MountSizer},
+        mount_worker::MountWorker,
+        mounts::{self, Mount},
     },
-    runtime::exposition::{Exposition, Labels},
+    runtime::exposition::{Exposition, Labels, label_text},
 };
 
 /// Whether a mount holds data, as opposed to the kernel's interfaces or a container's layers.
 fn holds_data(mount: &Mount) -> bool {
-    const KINDS: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs \
-                         fusectl hugetlbfs iso9660 mqueue nsfs overlay proc procfs pstore \
-                         rpc_pipefs securityfs selinuxfs squashfs sysfs tracefs";
+    const KINDS: [&str; 24] = [
+        "autofs",
+        "binfmt_misc",
+        "bpf",
+        "cgroup",
+        "cgroup2",
+        "configfs",
+        "debugfs",
+        "devpts",
+        "devtmpfs",
+        "fusectl",
+        "hugetlbfs",
+        "iso9660",
+        "mqueue",
+        "nsfs",
+        "overlay",
+        "proc",
+        "procfs",
+        "pstore",
+        "rpc_pipefs",
+        "securityfs",
+        "selinuxfs",
+        "squashfs",
+        "sysfs",
+        "tracefs",
+    ];
     const BELOW: [&str; 6] = [
         "/dev/",
         "/proc/",
@@ -26,54 +50,78 @@ fn holds_data(mount: &Mount) -> bool {
         "/var/lib/docker/",
         "/var/lib/containers/storage/",
     ];
-    let point = mount.point.as_str();
-    !(KINDS.split(' ').any(|kind| kind == mount.kind)
-        || ["/dev", "/proc", "/sys"].contains(&point)
-        || BELOW.iter().any(|folder| point.starts_with(folder)))
+    let point = mount.point.as_os_str().as_bytes();
+    !(KINDS.contains(&mount.kind.as_str())
+        || matches!(point, b"/dev" | b"/proc" | b"/sys")
+        || BELOW.iter().any(|folder| point.starts_with(folder.as_bytes())))
 }
 
-pub fn filesystems(sizer: &mut MountSizer, out: &mut Exposition) -> io::Result<()> {
+pub struct Measurement {
+    size: Statvfs,
+    is_stopped: bool,
+}
+
+pub fn measure(mount: &Mount) -> Option<Measurement> {
+    Some(Measurement { size: statvfs(&mount.point).ok()?, is_stopped: mount.has_shut_down() })
+}
+
+pub fn filesystems(
+    host: &HostFs,
+    worker: &mut MountWorker<Measurement>,
+    out: &mut Exposition,
+) -> io::Result<()> {
     let all = mounts::list()?;
     let mut seen = HashSet::new();
     // Of the mounts stacked on one point, only the last can be measured.
-    let mounts: Vec<&Mount> =
-        all.iter().rev().filter(|mount| seen.insert(&mount.point) && holds_data(mount)).collect();
-    let sizes = sizer.measure(&mounts.iter().map(|mount| mount.point.as_str()).collect::<Vec<_>>());
-    let label = |m: &&Mount| {
-        Labels::of(&[("device", &m.device), ("fstype", &m.kind), ("mountpoint", &m.point)])
-    };
-    let labels: Vec<Labels> = mounts.iter().map(label).collect();
+    let mounts: Vec<&Mount> = all
+        .iter()
+        .rev()
+        .filter(|mount| seen.insert(mount.point.as_os_str()) && holds_data(mount))
+        .collect();
+    let stopped_devices = mounts::stopped_devices(host);
+    let mut file_systems = Vec::new();
+    for (mount, mut measured) in mounts.iter().zip(worker.run(&mounts)) {
+        let labels = Labels::of(&[
+            ("device", &label_text(mount.source.as_os_str().as_bytes())),
+            ("fstype", &mount.kind),
+            ("mountpoint", &label_text(mount.point.as_os_str().as_bytes())),
+        ]);
+        if let Some(measured) = &mut measured {
+            measured.is_stopped |= mount.is_stopped(&stopped_devices);
+        }
+        file_systems.push((mount, labels, measured));
+    }
 
-    let mut column =
-        |name: &str, help: &str, value: &dyn Fn(&Mount, Option<&Statvfs>) -> Option<u64>| {
-            let mut family = out.family(name, help);
-            for ((mount, size), labels) in mounts.iter().zip(&sizes).zip(&labels) {
-                if let Some(value) = value(mount, size.as_ref()) {
-                    family.sample(labels, value);
-                }
+    let mut family = out
+        .family("node_filesystem_device_error", "Whether it is stopped, or could not be measured.");
+    for (_, labels, measured) in &file_systems {
+        family.sample(labels, u8::from(measured.as_ref().is_none_or(|m| m.is_stopped)));
+    }
+    let mut column = |name: &str, help: &str, value: fn(&Mount, &Measurement) -> u64| {
+        let mut family = out.family(name, help);
+        for (mount, labels, measured) in &file_systems {
+            if let Some(measured) = measured {
+                family.sample(labels, value(mount, measured));
             }
-        };
-    let bytes = |size: Option<&Statvfs>, blocks: fn(&Statvfs) -> u64| {
-        size.map(|size| blocks(size).saturating_mul(size.fragment_size()))
+        }
     };
-    column("node_filesystem_device_error", "Whether it could not be measured.", &|_, size| {
-        Some(size.is_none().into())
+    column("node_filesystem_readonly", "Whether it is read-only.", |mount, measured| {
+        (mount.read_only || measured.is_stopped).into()
     });
-    column("node_filesystem_readonly", "Whether it is read-only.", &|mount, size| {
-        size.map(|_| mount.read_only.into())
+    column("node_filesystem_size_bytes", "Its size.", |_, m| m.bytes(m.size.blocks()));
+    column("node_filesystem_free_bytes", "Its free space.", |_, m| m.bytes(m.size.blocks_free()));
+    column("node_filesystem_avail_bytes", "Its space for users other than root.", |_, m| {
+        m.bytes(m.size.blocks_available())
     });
-    column("node_filesystem_size_bytes", "Its size.", &|_, size| bytes(size, Statvfs::blocks));
-    column("node_filesystem_free_bytes", "Its free space.", &|_, size| {
-        bytes(size, Statvfs::blocks_free)
-    });
-    column("node_filesystem_avail_bytes", "Its space for users other than root.", &|_, size| {
-        bytes(size, Statvfs::blocks_available)
-    });
-    column("node_filesystem_files", "Its inodes.", &|_, size| size.map(Statvfs::files));
-    column("node_filesystem_files_free", "Its free inodes.", &|_, size| {
-        size.map(Statvfs::files_free)
-    });
+    column("node_filesystem_files", "Its inodes.", |_, m| m.size.files());
+    column("node_filesystem_files_free", "Its free inodes.", |_, m| m.size.files_free());
     Ok(())
+}
+
+impl Measurement {
+    fn bytes(&self, blocks: u64) -> u64 {
+        blocks.saturating_mul(self.size.fragment_size())
+    }
 }
 
 const SECTOR: f64 = 512.0;
@@ -113,7 +161,8 @@ fn is_disk(name: &str) -> bool {
 }
 
 pub fn disks(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
-    let table = host.read("proc/diskstats")?;
+    let bytes = host.read_bytes("proc/diskstats")?;
+    let table = label_text(&bytes);
     let disks: Vec<Vec<&str>> =
         rows(&table).filter(|row| row.len() > 3 && is_disk(row[2])).collect();
     let mut family = out.family("node_disk_info", "What udev knows of a disk.");
