@@ -39,7 +39,7 @@ pub fn client(roots: &Roots, identity: Option<&Identity>) -> Result<Arc<ClientCo
     Ok(finish_client(builder.with_root_certificates(roots.store.clone()), identity))
 }
 
-/// Trusts a server if `judge` accepts its chain and it proves that it has the first one's key.
+/// Trusts a server if `accepts` says yes to its chain and it proves that it has the first one's key.
 pub fn client_with_verifier(
     identity: Option<&Identity>,
     accepts: impl Fn(&[CertificateDer]) -> bool + Send + Sync + 'static,
@@ -50,6 +50,14 @@ pub fn client_with_verifier(
         builder.with_custom_certificate_verifier(Arc::new(CallbackVerifier(accepts))),
         identity,
     ))
+}
+
+/// For a health probe, which sends no secret. It checks no signature, so it also reaches a server
+/// whose certificate rustls cannot parse, such as one of X.509 version 1.
+pub fn unverified_client() -> Result<Arc<ClientConfig>, PkiError> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?.dangerous();
+    Ok(finish_client(builder.with_custom_certificate_verifier(Arc::new(AcceptsAll)), None))
 }
 
 fn finish_client(
@@ -142,6 +150,46 @@ impl ClientCertVerifier for ProofOfKey {
     }
 
     check_handshake_signatures!();
+}
+
+#[derive(Debug)]
+struct AcceptsAll;
+
+impl ServerCertVerifier for AcceptsAll {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        let mut schemes = provider().signature_verification_algorithms.supported_schemes();
+        schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
+        schemes
+    }
 }
 
 struct CallbackVerifier<F>(F);
