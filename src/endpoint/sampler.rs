@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use crate::runtime::{blocking::Worker, task::lock};
+use crate::runtime::{pool::Pool, task::lock};
 
 /// Counted from when the sampling began, so that what is served is under a second old.
 const FRESH_FOR: Duration = Duration::from_millis(800);
@@ -17,15 +17,21 @@ type Read<T> = dyn FnMut() -> Option<T> + Send;
 
 pub struct Sampler<T> {
     read: Arc<Mutex<Read<T>>>,
-    worker: tokio::sync::Mutex<Worker<Option<T>>>,
+    pool: Pool,
+    /// Held while sampling, so that those who ask meanwhile wait and then share the result.
+    turn: tokio::sync::Mutex<()>,
     last: Mutex<Option<(Instant, T)>>,
 }
 
 impl<T: Clone + Send + 'static> Sampler<T> {
     /// `read` may block.
     pub fn new(read: impl FnMut() -> Option<T> + Send + 'static) -> Self {
-        let (worker, last) = Default::default();
-        Self { read: Arc::new(Mutex::new(read)), worker, last }
+        Self {
+            read: Arc::new(Mutex::new(read)),
+            pool: Pool::new(1),
+            turn: tokio::sync::Mutex::default(),
+            last: Mutex::default(),
+        }
     }
 
     /// `None` if the host cannot be read.
@@ -40,14 +46,14 @@ impl<T: Clone + Send + 'static> Sampler<T> {
         if let Some(sample) = fresh() {
             return Some(sample);
         }
-        let mut worker = self.worker.lock().await;
+        let _turn = timeout(READ_LIMIT, self.turn.lock()).await.ok()?;
         if let Some(sample) = fresh() {
             return Some(sample);
         }
-        worker.settle(READ_LIMIT).await;
+
         let read = self.read.clone();
         let began = Instant::now();
-        let sample = worker.run(READ_LIMIT, move || lock(&read)()).await??;
+        let sample = self.pool.run(READ_LIMIT, move || lock(&read)()).await.ok()??;
         *lock(&self.last) = Some((began, sample.clone()));
         Some(sample)
     }
