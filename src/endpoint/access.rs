@@ -9,6 +9,7 @@ use std::{
 };
 
 use hyper::{HeaderMap, Method, StatusCode};
+use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,11 +22,14 @@ use super::{
 use crate::{
     cluster::{ApiError, Client, paths},
     https::{
-        Peer,
+        Peer, guard,
         reply::{self, Reply},
     },
-    model::{names::NodeName, user::User},
-    pki::Roots,
+    model::{
+        names::NodeName,
+        user::{NOT_BEFORE, User},
+    },
+    pki::{Certificate, Roots},
     runtime::task::lock,
 };
 
@@ -35,6 +39,20 @@ const REVIEWS_IN_FLIGHT: usize = 4;
 /// A review that says no keeps its place this long. So one address can cause 10 such reviews a
 /// second in each of its lanes, and all addresses together 40.
 const PENALTY: Duration = Duration::from_millis(100);
+
+/// Who has made a request, and how they proved it.
+#[derive(Clone)]
+pub struct Caller {
+    user: Arc<User>,
+    proof: Proof,
+    ip: IpAddr,
+}
+
+#[derive(Clone)]
+enum Proof {
+    Certificate(Arc<Certificate>),
+    Token(Arc<str>),
+}
 
 pub enum Denial {
     Unauthenticated,
@@ -77,7 +95,7 @@ type PermissionKey = (Arc<User>, &'static str, &'static [&'static str]);
 pub struct Access {
     pub node: NodeName,
     client: Client,
-    /// Keyed by digest, so that no token stays in memory.
+    /// Keyed by digest, so that no token outlasts its request.
     tokens: Cache<Vec<u8>, Arc<User>>,
     permissions: Cache<PermissionKey, ()>,
     lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
@@ -93,15 +111,15 @@ struct ReviewStatus {
 }
 
 impl Access {
-    pub fn new(node: NodeName, client: Client) -> Self {
-        Self {
+    pub fn new(node: NodeName, client: Client) -> Arc<Self> {
+        Arc::new(Self {
             node,
             client,
             tokens: Cache::new(TOKEN_LASTS),
             permissions: Cache::new(PERMISSION_LASTS),
             lanes: Mutex::default(),
             in_flight: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
-        }
+        })
     }
 
     pub async fn authenticate(
@@ -109,29 +127,39 @@ impl Access {
         headers: &HeaderMap,
         peer: &Peer,
         roots: &Roots,
-    ) -> Result<Arc<User>, Denial> {
+    ) -> Result<Caller, Denial> {
         if let Some(certificate) = peer.certificate(roots).filter(|c| !c.common_name.is_empty()) {
-            return Ok(
-                User::authenticated(&certificate.common_name, &certificate.organizations).into()
-            );
+            let mut user =
+                User::authenticated(&certificate.common_name, &certificate.organizations);
+            user.extra.insert(NOT_BEFORE.into(), vec![certificate.not_before.to_string()]);
+            return Ok(Caller {
+                user: user.into(),
+                proof: Proof::Certificate(certificate),
+                ip: peer.ip,
+            });
         }
         let token = Peer::bearer_token(headers).ok_or(Denial::Unauthenticated)?;
+        let user = self.user_of(token, peer.ip).await?;
+        Ok(Caller { user, proof: Proof::Token(token.into()), ip: peer.ip })
+    }
+
+    async fn user_of(&self, token: &str, from: IpAddr) -> Result<Arc<User>, Denial> {
         let review = async {
             let verdict = self.review(paths::TOKEN_REVIEWS, json!({"token": token})).await?;
             Ok(verdict.authenticated.then(|| Arc::new(verdict.user)))
         };
         let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
-        let lane = Lane::Token { from: peer.ip, is_jwt: token.starts_with("eyJ") };
+        let lane = Lane::Token { from, is_jwt: token.starts_with("eyJ") };
         self.decide(&self.tokens, key, lane, review).await?.ok_or(Denial::Unauthenticated)
     }
 
     pub async fn authorize(
         &self,
-        user: Arc<User>,
+        caller: &Caller,
         method: &Method,
         route: Route,
-        peer: &Peer,
     ) -> Result<(), Denial> {
+        let user = &caller.user;
         let verb = verb(method);
         let subresources = route.subresources();
         let review = async {
@@ -151,7 +179,7 @@ impl Access {
             Ok(None)
         };
         let question = (user.clone(), verb, subresources);
-        let lane = Lane::Permission { from: peer.ip };
+        let lane = Lane::Permission { from: caller.ip };
         self.decide(&self.permissions, question, lane, review).await?.ok_or_else(|| {
             let user = &user.username;
             let subresources = subresources.join(" ");
@@ -159,6 +187,22 @@ impl Access {
                 "user={user}, verb={verb}, resource=nodes, subresource(s)=[{subresources}]"
             );
             Denial::Forbidden(what)
+        })
+    }
+
+    /// `reply`, cut off as soon as a new request by `caller` would be refused.
+    pub fn guard(self: &Arc<Self>, reply: Reply, caller: Caller, route: Route) -> Reply {
+        let access = self.clone();
+        guard::while_allowed(reply, move || {
+            let access = access.clone();
+            let caller = caller.clone();
+            async move {
+                let is_authenticated = match &caller.proof {
+                    Proof::Certificate(certificate) => certificate.is_valid_at(Timestamp::now()),
+                    Proof::Token(token) => access.user_of(token, caller.ip).await.is_ok(),
+                };
+                is_authenticated && access.authorize(&caller, &Method::GET, route).await.is_ok()
+            }
         })
     }
 

@@ -48,7 +48,7 @@ pub struct View {
 }
 
 pub struct Endpoint {
-    access: Access,
+    access: Arc<Access>,
     client: Client,
     port: u16,
     view: watch::Receiver<Arc<View>>,
@@ -124,15 +124,15 @@ impl Handler for Endpoint {
     async fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Reply {
         let (request, _) = request.into_parts();
         let view = self.view.borrow().clone();
-        let user = match self.access.authenticate(&request.headers, peer, &view.client_roots).await
-        {
-            Ok(user) => user,
-            Err(denial) => return denial.reply(),
-        };
+        let caller =
+            match self.access.authenticate(&request.headers, peer, &view.client_roots).await {
+                Ok(caller) => caller,
+                Err(denial) => return denial.reply(),
+            };
         let Some(route) = Route::of(request.uri.path()) else {
             return reply::text(StatusCode::NOT_FOUND, "404 page not found\n");
         };
-        if let Err(denial) = self.access.authorize(user, &request.method, route, peer).await {
+        if let Err(denial) = self.access.authorize(&caller, &request.method, route).await {
             return denial.reply();
         }
         peer.mark_authorized();
@@ -147,8 +147,10 @@ impl Handler for Endpoint {
             return reply::text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed\n");
         }
         let answer = self.answer(route, request.uri.query().unwrap_or_default(), &view).await;
-        answer.unwrap_or_else(|| {
-            reply::text(StatusCode::SERVICE_UNAVAILABLE, "hostlet cannot read the host\n")
-        })
+        match answer {
+            Some(reply) if route == Route::Logs => self.access.guard(reply, caller, route),
+            Some(reply) => reply,
+            None => reply::text(StatusCode::SERVICE_UNAVAILABLE, "hostlet cannot read the host\n"),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! An HTTPS server that strangers cannot exhaust.
 
+pub mod guard;
 mod listen;
 mod peer;
 pub mod reply;

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub const NODES_GROUP: &str = "system:nodes";
+/// The key in `extra` for when the caller's certificate starts. The registry revokes by that time.
+pub const NOT_BEFORE: &str = "hostlet.dev/certificate-not-before";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]

@@ -21,10 +21,10 @@ use crate::{
     cluster::paths,
     endpoint::Route,
     https::{
-        Handler, Peer,
+        Handler, Peer, guard,
         reply::{self, JSON, Reply},
     },
-    model::user::User,
+    model::user::{NOT_BEFORE, User},
     pki::{self, Certificate},
 };
 
@@ -90,9 +90,22 @@ impl Registry {
         authorize(user, request)?;
         let not_allowed = |why| Err(Status::new(StatusCode::METHOD_NOT_ALLOWED, why));
         let plentiful = kind.is(&kinds::EVENTS) || kind.is(&kinds::SIGNING_REQUESTS);
+        let authenticator = self.authenticator.clone();
+        let is_allowed = move || {
+            certificate.as_ref().is_none_or(|certificate| authenticator.accepts(certificate))
+        };
         let (code, object) = match (request.asked.verb.as_str(), request.asked.subresource.as_str())
         {
-            ("get", "proxy") => return Box::pin(proxy::forward(self, request)).await,
+            ("get", "proxy") => {
+                let reply = Box::pin(proxy::forward(self, request)).await?;
+                // The Node sees only the proxy's certificate, so it cannot end a followed log itself.
+                if Route::of(&request.rest) == Some(Route::Logs) {
+                    return Ok(guard::while_allowed(reply, move || {
+                        std::future::ready(is_allowed())
+                    }));
+                }
+                return Ok(reply);
+            }
             (_, "proxy") => return not_allowed("the proxy passes on only GET"),
             (verb @ ("get" | "update" | "patch"), "scale") => {
                 let set = match verb {
@@ -119,13 +132,7 @@ impl Registry {
             ("get", _) => return reads::get(&self.store, request, &View::of(request, kind)?),
             ("list", _) => return reads::list(&self.store, request, View::of(request, kind)?),
             ("watch", _) => {
-                let authenticator = self.authenticator.clone();
-                let allowed = move || {
-                    certificate
-                        .as_ref()
-                        .is_none_or(|certificate| authenticator.accepts(certificate))
-                };
-                return watch::watch(&self.store, request, View::of(request, kind)?, allowed);
+                return watch::watch(&self.store, request, View::of(request, kind)?, is_allowed);
             }
             _ if kind.is(&kinds::PODS) => {
                 return not_allowed("this is a hostlet registry of Nodes: it runs no pods");
@@ -189,6 +196,10 @@ impl Registry {
             "SelfSubjectReview" => Ok(json!({"userInfo": caller})),
             "SelfSubjectAccessReview" => verdict(caller),
             _ => {
+                let not_before = text(&spec["extra"][NOT_BEFORE][0]).parse().ok();
+                if self.authenticator.is_revoked(text(&spec["user"]), not_before) {
+                    return Ok(json!({"allowed": false, "denied": true, "reason": "revoked"}));
+                }
                 let groups =
                     Option::deserialize(&spec["groups"]).map_err(malformed)?.unwrap_or_default();
                 verdict(&User { username: text(&spec["user"]).into(), groups, ..User::default() })

@@ -38,9 +38,17 @@ impl Authenticator {
     }
 
     pub fn accepts(&self, certificate: &Certificate) -> bool {
-        let issued = certificate.not_before.as_second() + BACKDATE.as_secs();
         certificate.is_valid_at(Timestamp::now())
-            && lock(&self.revoked).get(&certificate.common_name).is_none_or(|&until| issued > until)
+            && !self.is_revoked(&certificate.common_name, Some(certificate.not_before))
+    }
+
+    /// Whether `user`'s certificate that starts at `not_before` is void. With no start to go by, it is
+    /// void if the user has ever been revoked.
+    pub fn is_revoked(&self, user: &str, not_before: Option<Timestamp>) -> bool {
+        let issued = not_before.map(|start| start.as_second() + BACKDATE.as_secs());
+        lock(&self.revoked)
+            .get(user)
+            .is_some_and(|&until| issued.is_none_or(|issued| issued <= until))
     }
 
     pub fn tokens(&self) -> Vec<Token> {
