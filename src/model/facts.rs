@@ -50,6 +50,8 @@ pub struct Network {
     pub addresses: Vec<InterfaceAddress>,
     /// The source address of the route to the API server.
     pub toward_server: Option<IpAddr>,
+    /// Whether that is the API server's address too, so that the server is on this host.
+    pub server_is_local: bool,
     /// The interfaces that carry a default route, best first.
     pub default_interfaces: Vec<String>,
 }

@@ -19,6 +19,13 @@ pub struct Choice {
 
 pub fn choose(rules: &[AddressRule], network: &Network) -> Result<Choice, Problem> {
     let ranked = ranked(network);
+    if let Some(loopback) = network.toward_server.filter(IpAddr::is_loopback)
+        && ranked.is_empty()
+        && rules.is_empty()
+    {
+        let why = "the API server is on loopback, and this host has no other address".into();
+        return Ok(Choice { addresses: vec![loopback], why });
+    }
     let candidates: Vec<(IpAddr, String)> = if rules.is_empty() {
         let primary = ranked.first().copied();
         // An address on a bridge for containers is no use to the cluster as a second one.
@@ -50,23 +57,47 @@ pub fn is_global(ip: IpAddr) -> bool {
     !(link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
 }
 
+/// The address from which this host reaches the API server, if that is on another host.
+fn route_source(network: &Network) -> Option<&InterfaceAddress> {
+    if network.server_is_local {
+        return None;
+    }
+    let source = network.toward_server.filter(|&ip| is_global(ip));
+    network.addresses.iter().find(|address| Some(address.ip) == source)
+}
+
+/// keepalived and kube-vip add a floating address with no subnet around it.
+fn may_float(address: &InterfaceAddress, network: &Network) -> bool {
+    match address.ip {
+        IpAddr::V4(_) => address.prefix_length == 32,
+        // IPv6 has no primary address to tell the host's own from the one that the server moves with.
+        IpAddr::V6(_) => {
+            address.prefix_length == 128
+                || network.server_is_local && network.toward_server == Some(address.ip)
+        }
+    }
+}
+
 /// The host's usable addresses, best first.
 fn ranked(network: &Network) -> Vec<&InterfaceAddress> {
-    let source = network.toward_server.filter(|&ip| is_global(ip));
-    let toward_server = network.addresses.iter().find(|address| Some(address.ip) == source);
+    let source = route_source(network);
+    let prefers_ipv4 =
+        network.toward_server.filter(|&ip| is_global(ip)).is_none_or(|ip| ip.is_ipv4());
     let mut usable: Vec<_> =
         network.addresses.iter().filter(|a| a.stable && is_global(a.ip)).collect();
-    usable.sort_by_key(|address| {
+    usable.sort_by_key(|&address| {
         let default_route = network.default_interfaces.iter().position(|i| *i == address.interface);
-        let floating = address.prefix_length == if address.ip.is_ipv4() { 32 } else { 128 };
+        let is_source = source == Some(address);
         (
-            Some(address.ip) != source,
-            toward_server.is_none_or(|source| source.interface != address.interface),
+            // An IPv4 source is the primary address or a route's `src`. An IPv6 one may be any.
+            !(is_source && address.ip.is_ipv4()),
+            source.is_none_or(|source| source.interface != address.interface),
             default_route.unwrap_or(usize::MAX),
-            address.ip.is_ipv4() != source.is_none_or(|ip| ip.is_ipv4()),
-            floating,
+            address.ip.is_ipv4() != prefers_ipv4,
+            may_float(address, network),
+            !is_source,
             // The kernel lists the newest IPv6 address first, which would make the choice wander.
-            address.ip.is_ipv6().then_some(address.ip),
+            if address.ip.is_ipv6() { Some(address.ip) } else { None },
         )
     });
     usable
@@ -85,10 +116,7 @@ fn matches(rule: &AddressRule, ranked: &[&InterfaceAddress]) -> Vec<IpAddr> {
 
 fn why(address: &InterfaceAddress, network: &Network) -> String {
     let interface = &address.interface;
-    let reaches_server = |other: &InterfaceAddress| {
-        other.interface == *interface && Some(other.ip) == network.toward_server
-    };
-    if network.addresses.iter().any(reaches_server) {
+    if route_source(network).is_some_and(|source| source.interface == *interface) {
         format!("{interface} reaches the API server")
     } else if network.default_interfaces.contains(interface) {
         format!("{interface} has the default route")
@@ -128,6 +156,7 @@ mod tests {
         Network {
             addresses: addresses.iter().map(parse).collect(),
             toward_server: toward_server.parse().ok(),
+            server_is_local: false,
             default_interfaces: default.iter().map(|name| name.to_string()).collect(),
         }
     }
@@ -165,6 +194,36 @@ mod tests {
         let dual = ["a fe80::1/64", "a fd00::1/64~", "a fd00::9/64", "a 10.0.0.1/8"];
         assert_eq!(chosen(&[], &network(&dual, "10.0.0.1", &[])), "10.0.0.1, fd00::9");
         assert_eq!(chosen(&[], &network(&dual, "fd00::1", &[])), "fd00::9, 10.0.0.1");
+    }
+
+    #[test]
+    fn the_servers_floating_address_is_not_the_hosts() {
+        for (addresses, server, own) in [
+            (["a 10.0.0.9/32", "a 10.0.0.1/24"], "10.0.0.9", "10.0.0.1"),
+            (["a 10.0.0.1/24", "a 10.0.0.9/24"], "10.0.0.9", "10.0.0.1"),
+            (["a 10.0.0.1/24", "a 10.0.0.9/24"], "10.0.0.1", "10.0.0.1"),
+            (["lo 10.0.0.9/32", "a 10.0.0.1/32"], "10.0.0.9", "10.0.0.1"),
+            (["a fd00::1/64", "a fd00::9/64"], "fd00::1", "fd00::9"),
+        ] {
+            let network = Network { server_is_local: true, ..network(&addresses, server, &["a"]) };
+            assert_eq!(chosen(&[], &network), own, "{addresses:?}");
+        }
+    }
+
+    #[test]
+    fn a_floating_address_that_ipv6_picks_as_its_source_is_passed_over() {
+        let addresses = ["a fd00::1/128", "a fd00::9/64"];
+        assert_eq!(chosen(&[], &network(&addresses, "fd00::1", &["a"])), "fd00::9");
+        assert_eq!(chosen(&[], &network(&addresses[..1], "fd00::1", &["a"])), "fd00::1");
+    }
+
+    #[test]
+    fn loopback_is_advertised_only_to_a_server_on_it_and_for_want_of_another() {
+        let alone = ["lo 127.0.0.1/8"];
+        assert_eq!(chosen(&[], &network(&alone, "127.0.0.1", &[])), "127.0.0.1");
+        assert!(choose(&[], &network(&alone, "", &[])).is_err());
+        let rule = AddressRule::Interface("lan".into());
+        assert!(choose(&[rule], &network(&alone, "127.0.0.1", &[])).is_err());
     }
 
     #[test]

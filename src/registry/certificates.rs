@@ -13,9 +13,8 @@ use rustls::ServerConfig;
 use super::{database::Database, policy};
 use crate::{
     cluster::{Server, kubeconfig},
-    host,
+    host::{self, host_fs::HostFs},
     model::{
-        facts::Facts,
         names::NodeName,
         problem::{Problem, Reason},
     },
@@ -63,8 +62,7 @@ pub fn names(bound: IpAddr, configured: &[String]) -> Vec<String> {
     let mut names = configured.to_vec();
     names.extend((!bound.is_unspecified()).then(|| bound.to_string()));
     if !bound.is_loopback() {
-        let facts = host::facts::read(&[], &Facts::default());
-        let network = facts.network.unwrap_or_default();
+        let network = host::network::read(&HostFs::host(), &[]).unwrap_or_default();
         let chosen =
             addresses::choose(&[], &network).map(|choice| choice.addresses).unwrap_or_default();
         let others = network
@@ -73,8 +71,8 @@ pub fn names(bound: IpAddr, configured: &[String]) -> Vec<String> {
             .filter(|a| a.stable && addresses::is_global(a.ip))
             .map(|a| a.ip);
         names.extend(chosen.into_iter().chain(others).map(|ip| ip.to_string()));
-        names
-            .extend(NodeName::from_host_name(&facts.system.host_name).map(|name| name.to_string()));
+        let host_name = host::facts::host_name().unwrap_or_default();
+        names.extend(NodeName::from_host_name(&host_name).map(|name| name.to_string()));
     }
     names.extend(["127.0.0.1", "::1", "localhost"].map(String::from));
     let mut seen = HashSet::new();

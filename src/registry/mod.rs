@@ -29,19 +29,27 @@ mod writes;
 
 use std::{fs::File, net::SocketAddr, sync::Arc, time::Duration};
 
-use tokio::{net::TcpListener, sync::watch::Sender, task::JoinSet, time::sleep};
+use tokio::{
+    net::TcpListener,
+    sync::watch::Sender,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tracing::warn;
 
 use self::{
     authenticator::Authenticator, certificates::Certificates, database::Database,
     liveness::Liveness, store::Store,
 };
 use crate::{
+    host::network::AddressMonitor,
     https::{self, Limits},
     model::{problem::Problem, signing::SigningRequest},
-    runtime::{state::StateDir, task::Task, timing::jittered, vitals::Monitor},
+    runtime::{pool::Pool, state::StateDir, task::Task, timing::jittered, vitals::Monitor},
 };
 
 const LIMITS: Limits = Limits { connections: 20_000, strangers: 2048 };
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 /// How soon a revocation takes effect.
 pub const ROUND: Duration = Duration::from_secs(1);
@@ -61,7 +69,7 @@ struct Registry {
 /// Serves until it is dropped.
 pub struct Running {
     registry: Arc<Registry>,
-    _tasks: [Task; 4],
+    _tasks: [Task; 5],
     _lock: File,
 }
 
@@ -78,6 +86,8 @@ impl Running {
             Store::open(Database::open_or_create(folder)?, monitor.board.clone())?;
         let listener = listen()?;
         let address = listener.local_addr().map_err(|error| folder.problem(&error))?;
+        // Opened first, so that no address can arrive unseen after the names have been read.
+        let changes = if address.ip().is_loopback() { None } else { open_address_monitor() };
         let own = Certificates::issue(folder, address, certificates::names(address.ip(), &names))?;
         let tls = Sender::new(own.tls.clone());
         let authenticator = Authenticator::new(Database::open(folder)?);
@@ -91,9 +101,11 @@ impl Running {
             Task::spawn(committer),
             Task::spawn(https::serve(listener, tls.subscribe(), LIMITS, registry.clone())),
             Task::spawn(registry.clone().node_lifecycle_loop(monitor.clone())),
-            Task::spawn(registry.clone().maintenance_loop(
+            Task::spawn(registry.clone().expiry_loop()),
+            Task::spawn(registry.clone().certificate_loop(
                 folder.clone(),
                 names,
+                changes,
                 tls,
                 monitor.clone(),
             )),
@@ -128,31 +140,57 @@ impl Registry {
         }
     }
 
-    async fn maintenance_loop(
+    async fn expiry_loop(self: Arc<Self>) {
+        loop {
+            sleep(jittered(MINUTE, 0.9..1.1)).await;
+            expire(&self.store).await;
+        }
+    }
+
+    /// Issues the certificates again as they age, and when the host's addresses or name change.
+    async fn certificate_loop(
         self: Arc<Self>,
         folder: StateDir,
         configured: Vec<String>,
+        mut changes: Option<AddressMonitor>,
         tls: Sender<Arc<rustls::ServerConfig>>,
         monitor: Monitor,
     ) {
+        let pool = Pool::new(1);
         loop {
-            sleep(jittered(HOUR / 60, 0.9..1.1)).await;
+            let pause = jittered(MINUTE, 0.9..1.1);
+            match &mut changes {
+                Some(changes) => drop(timeout(pause, changes.changed()).await),
+                None => sleep(pause).await,
+            }
             let own = self.certificates.borrow().clone();
             let address = self.address;
             let configured = configured.clone();
-            let renewal = folder.off_thread(move |folder| {
+            let state = folder.clone();
+            let renew = move || {
                 let names = certificates::names(address.ip(), &configured);
-                (!own.serves(&names, jiff::Timestamp::now()))
-                    .then(|| Certificates::issue(folder, address, names))
-                    .transpose()
-            });
+                if own.serves(&names, jiff::Timestamp::now()) {
+                    return Ok(None);
+                }
+                Certificates::issue(&state, address, names).map(Some)
+            };
+            let renewal = async {
+                pool.run(MINUTE, renew).await.map_err(|stalled| folder.problem(&stalled.into()))?
+            };
             if let Some(own) = monitor.board.check("certificates", renewal.await).flatten() {
                 tls.send_replace(own.tls.clone());
                 self.certificates.send_replace(Arc::new(own));
             }
-            expire(&self.store).await;
         }
     }
+}
+
+fn open_address_monitor() -> Option<AddressMonitor> {
+    let opened = AddressMonitor::open();
+    if let Err(error) = &opened {
+        warn!("Cannot follow address changes: {error}. They are looked for every minute.");
+    }
+    opened.ok()
 }
 
 async fn expire(store: &Store) {

@@ -27,9 +27,11 @@ pub fn read(host: &HostFs, server: &[SocketAddr]) -> Option<Network> {
             ip,
         })
     });
+    let route = server.iter().find_map(|server| Some((source_toward(server)?, server.ip())));
     Some(Network {
         addresses: addresses.collect(),
-        toward_server: server.iter().find_map(source_toward),
+        toward_server: route.map(|(source, _)| source),
+        server_is_local: route.is_some_and(|(source, server)| source == server),
         default_interfaces: default_interfaces(&table("route"), &table("ipv6_route")),
     })
 }
@@ -53,7 +55,8 @@ fn unstable_ipv6(if_inet6: &str) -> HashSet<IpAddr> {
     const UNSTABLE: u32 = 0x01 | 0x08 | 0x20 | 0x40;
     let unstable = |row: Vec<&str>| {
         let ip = Ipv6Addr::from(u128::from_str_radix(row.first()?, 16).ok()?);
-        (u32::from_str_radix(row.get(4)?, 16).ok()? & UNSTABLE != 0).then_some(ip.into())
+        let flags = u32::from_str_radix(row.get(4)?, 16).ok()?;
+        if flags & UNSTABLE == 0 { None } else { Some(ip.into()) }
     };
     rows(if_inet6).filter_map(unstable).collect()
 }
