@@ -33,11 +33,11 @@ use crate::{
     runtime::task::lock,
 };
 
-const TOKEN_LASTS: Duration = Duration::from_secs(120);
-const PERMISSION_LASTS: Duration = Duration::from_secs(300);
+const TOKEN_TTL: Duration = Duration::from_secs(120);
+const PERMISSION_TTL: Duration = Duration::from_secs(300);
 const REVIEWS_IN_FLIGHT: usize = 4;
-/// A review that says no keeps its place this long. So one address can cause 10 such reviews a
-/// second in each of its lanes, and all addresses together 40.
+/// A review that says no holds its permits this much longer. So one address can cause 10 such
+/// reviews a second in each of its lanes, and all addresses together 40.
 const PENALTY: Duration = Duration::from_millis(100);
 
 /// Who has made a request, and how they proved it.
@@ -86,7 +86,7 @@ enum Lane {
     Permission {
         from: IpAddr,
     },
-    /// What was a yes before.
+    /// A question whose cached yes has expired.
     Renewal,
 }
 
@@ -115,8 +115,8 @@ impl Access {
         Arc::new(Self {
             node,
             client,
-            tokens: Cache::new(TOKEN_LASTS),
-            permissions: Cache::new(PERMISSION_LASTS),
+            tokens: Cache::new(TOKEN_TTL),
+            permissions: Cache::new(PERMISSION_TTL),
             lanes: Mutex::default(),
             in_flight: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
         })
@@ -146,7 +146,7 @@ impl Access {
     async fn user_of(&self, token: &str, from: IpAddr) -> Result<Arc<User>, Denial> {
         let review = async {
             let verdict = self.review(paths::TOKEN_REVIEWS, json!({"token": token})).await?;
-            Ok(verdict.authenticated.then(|| Arc::new(verdict.user)))
+            Ok(if verdict.authenticated { Some(Arc::new(verdict.user)) } else { None })
         };
         let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
         let lane = Lane::Token { from, is_jwt: token.starts_with("eyJ") };
@@ -216,26 +216,26 @@ impl Access {
     ) -> Result<Option<V>, Denial> {
         let lane = match cache.get(&key) {
             Lookup::Fresh(verdict) => return Ok(verdict),
-            Lookup::Lapsed => self.lane(Lane::Renewal),
+            Lookup::Expired => self.lane(Lane::Renewal),
             Lookup::Unknown => self.lane(lane),
         };
-        let turn = lane.clone().acquire_owned().await;
+        let lane_permit = lane.clone().acquire_owned().await;
         if let Lookup::Fresh(verdict) = cache.get(&key) {
             return Ok(verdict);
         }
-        let place = self.in_flight.clone().acquire_owned().await;
-        // Paid in advance, so that hanging up does not escape it.
-        let (refund, refunded) = tokio::sync::oneshot::channel();
+        let review_permit = self.in_flight.clone().acquire_owned().await;
+        // A task holds the permits, so that a caller who hangs up still incurs the penalty.
+        let (waive_penalty, penalty_waived) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
-            if refunded.await.is_err() {
+            if penalty_waived.await.is_err() {
                 tokio::time::sleep(PENALTY).await;
             }
-            drop((turn, place));
+            drop((lane_permit, review_permit));
         });
         let verdict = Box::pin(review).await.or(Err(Denial::Unavailable))?;
         cache.put(key, verdict.clone());
         if verdict.is_some() {
-            let _ = refund.send(());
+            let _ = waive_penalty.send(());
         }
         Ok(verdict)
     }

@@ -7,30 +7,30 @@ use tokio::time::Instant;
 use crate::runtime::task::lock;
 
 const CAPACITY: usize = 512;
-const NO_LASTS: Duration = Duration::from_secs(30);
+const DENIAL_TTL: Duration = Duration::from_secs(30);
 
 /// A verdict of `None` is a no.
 pub struct Cache<K, V> {
-    yes_lasts: Duration,
+    grant_ttl: Duration,
     entries: Mutex<HashMap<K, (Option<V>, Instant)>>,
 }
 
 pub enum Lookup<V> {
     Fresh(Option<V>),
     /// It was a yes, and must be asked again.
-    Lapsed,
+    Expired,
     Unknown,
 }
 
 impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
-    pub fn new(yes_lasts: Duration) -> Self {
-        Self { yes_lasts, entries: Mutex::default() }
+    pub fn new(grant_ttl: Duration) -> Self {
+        Self { grant_ttl, entries: Mutex::default() }
     }
 
     pub fn get(&self, key: &K) -> Lookup<V> {
         match lock(&self.entries).get(key) {
             Some((verdict, until)) if Instant::now() < *until => Lookup::Fresh(verdict.clone()),
-            Some((Some(_), _)) => Lookup::Lapsed,
+            Some((Some(_), _)) => Lookup::Expired,
             _ => Lookup::Unknown,
         }
     }
@@ -45,8 +45,8 @@ impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
                 entries.remove(&least);
             }
         }
-        let lasts = if verdict.is_some() { self.yes_lasts } else { NO_LASTS };
-        entries.insert(key, (verdict, Instant::now() + lasts));
+        let ttl = if verdict.is_some() { self.grant_ttl } else { DENIAL_TTL };
+        entries.insert(key, (verdict, Instant::now() + ttl));
     }
 }
 
@@ -63,6 +63,6 @@ mod tests {
         assert!(matches!(cache.get(&0), Lookup::Fresh(Some(()))));
         assert!(matches!(cache.get(&1999), Lookup::Fresh(None)));
         tokio::time::advance(Duration::from_secs(120)).await;
-        assert!(matches!((cache.get(&0), cache.get(&1999)), (Lookup::Lapsed, Lookup::Unknown)));
+        assert!(matches!((cache.get(&0), cache.get(&1999)), (Lookup::Expired, Lookup::Unknown)));
     }
 }

@@ -23,8 +23,8 @@ impl Cgroup {
         let limit = self.number("memory.max", "memory/memory.limit_in_bytes");
         let Some(total) = limit.filter(|&limit| limit < host.total) else { return host };
         let used = self.memory_used().unwrap_or(0);
-        let cache = self.memory_stat("inactive_file").unwrap_or(0)
-            + self.memory_stat("active_file").unwrap_or(0);
+        let inactive_cache = self.memory_stat("inactive_file").unwrap_or(0);
+        let cache = inactive_cache.saturating_add(self.memory_stat("active_file").unwrap_or(0));
         let available = total.saturating_sub(used.saturating_sub(cache));
         Capacity { total, available: available.min(host.available) }
     }
@@ -54,7 +54,7 @@ impl Cgroup {
         let set =
             self.0.read("cpuset.cpus.effective").or_else(|_| self.0.read("cpuset/cpuset.cpus"));
         let cpus = set.ok().and_then(|list| count_cpus(&list)).unwrap_or(host_cpus).min(host_cpus);
-        self.cpu_quota().unwrap_or(u64::MAX).min(cpus * 1000)
+        self.cpu_quota().unwrap_or(u64::MAX).min(cpus.saturating_mul(1000))
     }
 
     fn cpu_quota(&self) -> Option<u64> {

@@ -39,9 +39,8 @@ fn read_file(path: &Path) -> io::Result<Option<String>> {
         return Ok(None);
     }
     let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64
-        > MAX_FILE_BYTES
-    {
+    fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is over the limit of 64 KiB"));
     }
     Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))

@@ -27,7 +27,7 @@ use super::metrics::clock;
 pub const KERNEL_LOG: &str = "/dev/kmsg";
 /// Names the socket. Without it, the process looks for itself.
 const VARIABLE: &str = "HOSTLET_PEEPHOLE";
-const PATIENCE: Duration = Duration::from_secs(3);
+const DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Request {
@@ -42,7 +42,7 @@ impl Request {
     pub fn open(self) -> io::Result<File> {
         let Some(socket) = std::env::var_os(VARIABLE) else { return self.open_directly() };
         let mut stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(DEADLINE))?;
         stream.write_all(&[self as u8])?;
         let mut errno = [0];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -80,7 +80,7 @@ pub fn open_without_blocking(path: &Path) -> io::Result<File> {
 
 pub fn answer(mut client: UnixStream) -> io::Result<()> {
     let mut byte = [0];
-    client.set_read_timeout(Some(PATIENCE / 3))?;
+    client.set_read_timeout(Some(DEADLINE / 3))?;
     client.read_exact(&mut byte)?;
     let request = [Request::KernelLog, Request::Mounts, Request::Clock]
         .into_iter()

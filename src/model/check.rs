@@ -99,7 +99,8 @@ impl Target {
             return Some(Self { host: host.into(), port, url: None });
         }
         let target = Self::http(&format!("http://{text}"))?;
-        text.ends_with(&format!(":{}", target.port)).then_some(Self { url: None, ..target })
+        let has_port = text.ends_with(&format!(":{}", target.port));
+        if has_port { Some(Self { url: None, ..target }) } else { None }
     }
 
     pub fn http(text: &str) -> Option<Self> {
@@ -115,7 +116,10 @@ impl Target {
             _ => return None,
         };
         let host = host.trim_matches(['[', ']']).to_owned();
-        (port != 0 && !host.is_empty()).then_some(Self { host, port, url: Some(url) })
+        if port == 0 || host.is_empty() {
+            return None;
+        }
+        Some(Self { host, port, url: Some(url) })
     }
 }
 

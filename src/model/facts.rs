@@ -65,18 +65,48 @@ pub struct InterfaceAddress {
     pub stable: bool,
 }
 
-/// The sources of hardware labels, each of which can be switched off.
-pub const HARDWARE_SOURCES: [&str; 12] = [
-    "cpu",
-    "kernel",
-    "kernel-config",
-    "memory",
-    "network",
-    "pci",
-    "usb",
-    "storage",
-    "rdma",
-    "system",
-    "dmi",
-    "virtualization",
-];
+/// A source of hardware labels, which can be switched off.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum HardwareSource {
+    Cpu,
+    Kernel,
+    KernelConfig,
+    Memory,
+    Network,
+    Pci,
+    Usb,
+    Storage,
+    Rdma,
+    System,
+    Dmi,
+    Virtualization,
+}
+
+impl HardwareSource {
+    /// Each source, with its name in the configuration and on the Node.
+    pub const ALL: [(Self, &str); 12] = [
+        (Self::Cpu, "cpu"),
+        (Self::Kernel, "kernel"),
+        (Self::KernelConfig, "kernel-config"),
+        (Self::Memory, "memory"),
+        (Self::Network, "network"),
+        (Self::Pci, "pci"),
+        (Self::Usb, "usb"),
+        (Self::Storage, "storage"),
+        (Self::Rdma, "rdma"),
+        (Self::System, "system"),
+        (Self::Dmi, "dmi"),
+        (Self::Virtualization, "virtualization"),
+    ];
+}
+
+/// The names in [`HardwareSource::ALL`].
+pub const HARDWARE_SOURCES: [&str; HardwareSource::ALL.len()] = {
+    let mut names = [""; HardwareSource::ALL.len()];
+    let mut index = 0;
+    while index < names.len() {
+        names[index] = HardwareSource::ALL[index].1;
+        index += 1;
+    }
+    names
+};

@@ -11,8 +11,8 @@ use super::{
     issue::{PrivateKey, YEAR, set_validity, subject},
 };
 
-/// It is its key. Its certificate is made anew from that whenever it is loaded, with the same
-/// subject, so every copy of it vouches for all that the key has signed.
+/// Only its key is stored. Its certificate is made anew at each load, with the same subject, so
+/// every copy of the certificate vouches for all that the key has signed.
 pub struct Authority {
     key: PrivateKey,
     params: CertificateParams,

@@ -198,7 +198,10 @@ impl Roots {
         };
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(chain(&self.pem).ok()?.into_iter().filter(is_pinned));
-        (!store.is_empty()).then(|| Self { pem: self.pem.clone(), store: Arc::new(store) })
+        if store.is_empty() {
+            return None;
+        }
+        Some(Self { pem: self.pem.clone(), store: Arc::new(store) })
     }
 }
 

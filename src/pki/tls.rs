@@ -210,8 +210,11 @@ impl<F: Fn(&[CertificateDer]) -> bool + Send + Sync> ServerCertVerifier for Call
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let chain: Vec<_> = [leaf].into_iter().chain(intermediates).cloned().collect();
-        let trusted = self.0(&chain).then(ServerCertVerified::assertion);
-        trusted.ok_or(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+        if self.0(&chain) {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+        }
     }
 
     check_handshake_signatures!();

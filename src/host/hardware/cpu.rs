@@ -49,10 +49,9 @@ fn power(host: &HostFs, cpus: &HostFs, found: &mut Found) -> io::Result<()> {
                 .filter_map(|(_, policy)| policy.value("scaling_governor"))
                 .collect();
             governors.dedup();
-            found.set_some(
-                "cpu-pstate.scaling_governor",
-                governors.first().filter(|_| governors.len() == 1),
-            );
+            if let [shared] = &governors[..] {
+                found.set("cpu-pstate.scaling_governor", shared);
+            }
         }
         found.set("cpu-pstate.status", status);
     }

@@ -12,7 +12,7 @@ use std::{ffi::OsString, io, sync::OnceLock};
 pub use self::x86::Cpuid;
 use super::host_fs::{HostFs, optional};
 use crate::{
-    model::{declared::Labels, facts::HARDWARE_SOURCES, names::LabelValue},
+    model::{declared::Labels, facts::HardwareSource, names::LabelValue},
     plan::label_file::FEATURE_DOMAIN,
 };
 
@@ -33,15 +33,21 @@ impl Found {
     fn set(&mut self, name: &str, value: impl ToString) {
         let key =
             if name.contains('/') { name.to_owned() } else { format!("{FEATURE_DOMAIN}/{name}") };
-        self.0.extend(key.parse().ok().map(|key| (key, LabelValue::cleaned(&value.to_string()))));
+        if let Ok(key) = key.parse() {
+            self.0.insert(key, LabelValue::cleaned(&value.to_string()));
+        }
     }
 
     fn set_some(&mut self, name: &str, value: Option<impl ToString>) {
-        value.into_iter().for_each(|value| self.set(name, value));
+        if let Some(value) = value {
+            self.set(name, value);
+        }
     }
 
     fn flag(&mut self, name: &str, holds: bool) {
-        self.set_some(name, holds.then_some(true));
+        if holds {
+            self.set(name, true);
+        }
     }
 }
 
@@ -56,28 +62,28 @@ impl Hardware {
 
     /// The labels of each source but the `disabled`. What a machine lacks is no error.
     pub fn read(&self, disabled: &[&str]) -> Vec<(&'static str, io::Result<Labels>)> {
-        let readers: [fn(&Self, &mut Found) -> io::Result<()>; HARDWARE_SOURCES.len()] = [
-            cpu::read,
-            system::kernel,
-            system::kernel_config,
-            devices::memory,
-            devices::network,
-            devices::pci,
-            devices::usb,
-            devices::storage,
-            devices::rdma,
-            system::os_release,
-            system::dmi,
-            system::virtualization,
-        ];
-        let enabled =
-            HARDWARE_SOURCES.into_iter().zip(readers).filter(|(name, _)| !disabled.contains(name));
-        enabled
-            .map(|(name, read)| {
-                let mut found = Found::default();
-                (name, read(self, &mut found).map(|()| found.0))
-            })
-            .collect()
+        let enabled = HardwareSource::ALL.into_iter().filter(|(_, name)| !disabled.contains(name));
+        enabled.map(|(source, name)| (name, self.read_source(source))).collect()
+    }
+
+    fn read_source(&self, source: HardwareSource) -> io::Result<Labels> {
+        let read = match source {
+            HardwareSource::Cpu => cpu::read,
+            HardwareSource::Kernel => system::kernel,
+            HardwareSource::KernelConfig => system::kernel_config,
+            HardwareSource::Memory => devices::memory,
+            HardwareSource::Network => devices::network,
+            HardwareSource::Pci => devices::pci,
+            HardwareSource::Usb => devices::usb,
+            HardwareSource::Storage => devices::storage,
+            HardwareSource::Rdma => devices::rdma,
+            HardwareSource::System => system::os_release,
+            HardwareSource::Dmi => system::dmi,
+            HardwareSource::Virtualization => system::virtualization,
+        };
+        let mut found = Found::default();
+        read(self, &mut found)?;
+        Ok(found.0)
     }
 }
 

@@ -58,15 +58,15 @@ fn open_config(host: &HostFs) -> io::Result<Option<Box<dyn Read>>> {
         return Ok(Some(Box::new(flate2::read::GzDecoder::new(packed))));
     }
     let release = host.read(RELEASE)?;
+    let release = release.trim();
     let paths = [
-        "usr/lib/modules/@/config",
-        "usr/lib/ostree-boot/config-@",
-        "usr/lib/kernel/config-@",
-        "boot/config-@",
+        format!("usr/lib/modules/{release}/config"),
+        format!("usr/lib/ostree-boot/config-{release}"),
+        format!("usr/lib/kernel/config-{release}"),
+        format!("boot/config-{release}"),
     ];
     // The unit's sandbox closes /usr/lib/modules, so one failure must not end the search.
-    let tried =
-        paths.iter().filter_map(|path| open(&path.replace('@', release.trim())).transpose());
+    let tried = paths.iter().filter_map(|path| open(path).transpose());
     Ok(tried.min_by_key(Result::is_err).transpose()?.map(|file| Box::new(file) as _))
 }
 
@@ -106,10 +106,8 @@ pub(super) fn virtualization(
         .find(|(file, _)| host.path().join(file).exists())
         .map(|marker| marker.1);
     let container = text(host, "run/systemd/container")?;
-    let [vendor, product] =
-        ["sys_vendor", "product_name"].map(|file| text(host, &format!("sys/class/dmi/id/{file}")));
-    let vendor = vendor?.unwrap_or_default();
-    let product = product?.unwrap_or_default();
+    let vendor = text(host, "sys/class/dmi/id/sys_vendor")?.unwrap_or_default();
+    let product = text(host, "sys/class/dmi/id/product_name")?.unwrap_or_default();
     // Other processors have no hypervisor flag, so there the firmware has to tell.
     let by_firmware = || match (vendor.as_str(), product.as_str()) {
         ("Amazon EC2", product) if !product.contains(".metal") => Some("amazon"),

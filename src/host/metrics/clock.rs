@@ -33,8 +33,7 @@ pub fn time(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
 
 #[expect(unsafe_code, reason = "nix and rustix have no adjtimex")]
 fn adjtimex() -> io::Result<(libc::c_int, libc::timex)> {
-    // SAFETY: timex is all integers, so zeros are valid, and with `modes` zero the call only fills
-    // it.
+    // SAFETY: timex is all integers, so zeros are valid. With `modes` zero, the call sets nothing.
     let (state, clock) = unsafe {
         let mut clock: libc::timex = std::mem::zeroed();
         (libc::adjtimex(&raw mut clock), clock)

@@ -19,9 +19,9 @@ pub fn page_size() -> u64 {
 
 pub fn memory(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     for row in rows(&host.read("proc/meminfo")?) {
-        let (key, value, (suffix, scale)) = match row[..] {
-            [key, value] => (key, value, ("", 1)),
-            [key, value, "kB"] => (key, value, ("_bytes", 1024)),
+        let (key, value, suffix, scale) = match row[..] {
+            [key, value] => (key, value, "", 1),
+            [key, value, "kB"] => (key, value, "_bytes", 1024),
             _ => continue,
         };
         let key = key.trim_end_matches([':', ')']).replace('(', "_");
@@ -34,13 +34,14 @@ pub fn memory(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
 }
 
 pub fn paging(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
-    let wanted = |key: &&str| {
+    let is_wanted = |key: &str| {
         ["oom_kill", "pgpg", "pswp"].iter().any(|start| key.starts_with(start))
             || key.starts_with("pg") && key.contains("fault")
     };
     for (key, value) in host.read("proc/vmstat")?.lines().filter_map(|line| line.split_once(' ')) {
-        if let Some((key, value)) =
-            Some(key).filter(wanted).and_then(|key| name_part(key).zip(number(value)))
+        if is_wanted(key)
+            && let Some(key) = name_part(key)
+            && let Some(value) = number(value)
         {
             out.typed(&format!("node_vmstat_{key}"), "untyped", "A field of /proc/vmstat.")
                 .sample(&Labels::default(), value);
@@ -94,12 +95,24 @@ pub fn uname(_: &HostFs, out: &mut Exposition) -> io::Result<()> {
 }
 
 pub fn os(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
-    const FIELDS: &str = "build_id id id_like image_id image_version name pretty_name variant \
-                          variant_id version version_codename version_id";
+    const FIELDS: [&str; 12] = [
+        "build_id",
+        "id",
+        "id_like",
+        "image_id",
+        "image_version",
+        "name",
+        "pretty_name",
+        "variant",
+        "variant_id",
+        "version",
+        "version_codename",
+        "version_id",
+    ];
     let release = host.os_release()?;
     let field =
         |name: &'static str| (name, release.get(&name.to_uppercase()).map_or("", String::as_str));
-    let labels: Vec<_> = FIELDS.split(' ').map(field).collect();
+    let labels = FIELDS.map(field);
     out.family("node_os_info", "What os-release says.").with(&labels, 1);
     let major_and_minor: Vec<&str> = field("version_id").1.split('.').take(2).collect();
     if let Some(version) = number(&major_and_minor.join(".")) {
