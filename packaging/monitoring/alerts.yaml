@@ -26,3 +26,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.node }} has the condition {{ $labels.condition }}."}
+      - alert: HostletCheckUnknown
+        expr: hostlet_check_unknown == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} has no result for {{ $labels.condition }}. Run hostlet status there."}

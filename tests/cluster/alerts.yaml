@@ -46,3 +46,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, condition: PostgresDown}
             exp_annotations: {summary: "a has the condition PostgresDown."}
+  - interval: 1m
+    input_series: [{series: 'hostlet_check_unknown{node="a",condition="PostgresDown"}', values: 1x30}]
+    alert_rule_test:
+      - {alertname: HostletCheckUnknown, eval_time: 1m}
+      - alertname: HostletCheckUnknown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, condition: PostgresDown}
+            exp_annotations: {summary: "a has no result for PostgresDown. Run hostlet status there."}

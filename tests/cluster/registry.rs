@@ -48,15 +48,18 @@ fn kubectl_works() {
 fn prometheus_discovers_and_scrapes_through_the_registry() {
     let registry = Registry::start_on(Agent::bare("registry"), "0.0.0.0");
     let _agent = Agent::registered(&registry, "db-01", "");
-    let scraper = registry.issue("--role scraper");
-    let prometheus = Prometheus::start(&registry, &scraper, |_| {
+    let manual = include_str!("../../docs/monitoring.md");
+    let recipe = manual.split("```sh").find(|block| block.contains("--role scraper")).unwrap();
+    let recipe = recipe.split("```").next().unwrap();
+    let modes = run(&format!(
+        "cd {}; umask 022; sudo() {{ shift; {} \"$@\" --config {}; }}\n{recipe}\nstat -c %a client-key.pem kubeconfig",
+        registry.folder.path().display(),
+        binary(),
+        registry.host().file("hostlet.toml").display()
+    ));
+    assert_eq!(modes, "600\n600\n");
+    let prometheus = Prometheus::start(&registry, &registry.file("kubeconfig"), |_| {
         let job = include_str!("../../packaging/monitoring/prometheus-registry.yaml");
-        run(&format!(
-            "cd {}; for part in certificate-authority client-certificate client-key; do
-               sed -n \"s/.*$part-data: //p\" {} | base64 -d >$part.pem; done; cp {1} kubeconfig",
-            registry.folder.path().display(),
-            scraper.display()
-        ));
         job.replace("/etc/prometheus/hostlet", registry.folder.path().to_str().unwrap())
             .replace("registry.example.com:6443", &format!("127.0.0.1:{}", registry.port))
     });
@@ -99,4 +102,24 @@ fn a_host_moves_to_kubernetes_with_the_same_file() {
     cluster().admin.wait_for_label("mover", "rack", Some("12"));
     agent.wait_until_current();
     registry.admin.wait_for_condition("mover", "HostletRunning", Some(false));
+}
+
+#[test]
+fn the_certificate_and_the_join_line_follow_an_address_that_comes_late() {
+    let network = Network::new();
+    let mut host = Agent::bare("registry");
+    host.prefix = network.prefix();
+    host.start_as("registry serve").wait_for_log("administrator's kubeconfig");
+    for subnet in ["198.18.14", "198.18.15"] {
+        network.add_nic("lan", subnet);
+        let address = format!("{subnet}.2");
+        let show = format!("openssl s_client -connect {address}:6443 | openssl x509 -text");
+        // The registry's own timer is longer than this wait.
+        wait_until("the certificate", || {
+            let shown = try_run(Command::new("sh").args(["-c", &show])).stdout;
+            shown.contains(&format!("IP Address:{address}"))
+        });
+        assert_has(host.run("registry token").ok(), &format!("join {address}:6443"));
+        network.ip("link delete lan");
+    }
 }
