@@ -108,6 +108,8 @@ fn no_kernel_table_makes_a_reader_panic() {
         "sys/kernel/osrelease",
     ];
     let samples = files.map(|file| HostFs::host().read(&format!("proc/{file}")).unwrap());
+    let series_syntax = regex_lite::Regex::new(r#"^\w+(\{(\w+="([^"\\]|\\.)*",?)+\})?$"#).unwrap();
+    let mut readable = 0;
     for _ in 0..rounds(100) {
         for (file, sample) in files.iter().zip(&samples) {
             let path = root.path().join("proc").join(file);
@@ -115,10 +117,19 @@ fn no_kernel_table_makes_a_reader_panic() {
             std::fs::write(path, damage(&mut rng, sample)).unwrap();
         }
         let tree = HostFs::at(root.path());
-        host::usage::Usage::read(&tree);
+        readable += usize::from(host::usage::Usage::read(&tree).is_some());
         host::hardware::Hardware::of(tree.clone(), None).read(&[]);
-        assert!(!metrics::samples(&host::metrics::Collector::new(tree).collect()).is_empty());
+        let text = host::metrics::Collector::new(tree).collect();
+        let series = metrics::samples(&text);
+        // Prometheus refuses a whole scrape for one malformed name.
+        for name in series.keys() {
+            assert!(series_syntax.is_match(name), "{name}");
+        }
+        for family in ["node_cpu_seconds_total", "node_memory_", "node_sockstat_"] {
+            assert!(series.keys().any(|name| name.starts_with(family)), "{family}");
+        }
     }
+    assert!(readable > rounds(100) / 2, "{readable}");
 }
 
 #[test]

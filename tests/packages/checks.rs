@@ -43,7 +43,7 @@ fn checks_see_the_host_and_not_the_agents_key() {
         .into_iter()
         .for_each(|kind| assert_has(message(kind, true), "Permission denied"));
 
-    machine.run("echo '2,1,1,-;EXT4-fs (sda1): Remounting filesystem read-only' >/dev/kmsg");
+    machine.run("echo '2,1,1,-;EXT4-fs (test1): Remounting filesystem read-only' >/dev/kmsg");
     message("ReadonlyFilesystem", true);
 }
 
@@ -88,4 +88,32 @@ fn a_companion_follows_the_kubelets_credential_as_it_rotates() {
         machine.journal("-u hostlet").matches("Authenticating as").count() == 2
     });
     assert_eq!(machine.run("find /run/hostlet-kubelet -perm /007"), "");
+}
+
+#[test]
+fn the_manuals_examples_follow_a_real_postgres() {
+    let blocks = include_str!("../../docs/checks.md").split("```toml").skip(1);
+    let examples: String = blocks.filter_map(|block| block.split("```").next()).collect();
+    let config = examples.replace("[[checks]]", "[[checks]]\ninterval = '500ms'");
+    let machine = Machine::registered(cluster(), "postgres", &config);
+    let expect = |failing: &[&str]| {
+        let kinds = ["PostgresDown", "PostgresUnitDown", "DataDiskFull"];
+        assert_eq!(examples.matches("[[checks]]").count(), kinds.len());
+        cluster().admin.wait_for_node("postgres", &format!("to fail {failing:?}"), |node| {
+            kinds.iter().all(|kind| node.is_true(kind) == Some(failing.contains(kind)))
+        });
+    };
+    machine.run("systemctl start postgresql");
+    expect(&[]);
+    let log = machine.run("cat /var/log/postgresql/*.log");
+    assert!(log.contains("ready to accept") && !log.contains("does not exist"), "{log}");
+    let since_start = log.split("ready to accept").last().unwrap();
+    assert!(!since_start.contains("FATAL"), "{log}");
+
+    machine.run("pg_ctlcluster 15 main stop; systemctl is-active postgresql");
+    expect(&["PostgresDown", "PostgresUnitDown"]);
+    machine.run(
+        "cd /var/lib; mount -t tmpfs -o size=1m full postgresql; fallocate -l 1m postgresql/a",
+    );
+    expect(&["PostgresDown", "PostgresUnitDown", "DataDiskFull"]);
 }

@@ -89,6 +89,10 @@ fn the_journal_of_allowed_units_is_served() {
         lines("db&pattern=line+1&tailLines=2&sinceTime=1h&boot=0"),
         ["db line 18", "db line 19"]
     );
+    assert_eq!(lines("db&tailLines=2&sinceTime=1h"), ["db line 20", "db broke"]);
+    assert_eq!(lines("db&tailLines=0&sinceTime=1h"), [""; 0]);
+    assert_eq!(lines("db&tailLines=50&pattern=line+2"), ["db line 2", "db line 20"]);
+    assert_eq!(fetch("db&tailLines=1&pattern=(").code, 400);
     assert_eq!(lines("db&priority=err"), ["db broke"]);
     assert_eq!(lines("db&untilTime=2001-01-01T00:00:00Z"), [""; 0]);
     assert_eq!(lines("db&pattern=%24(reboot)"), [""; 0]);
@@ -101,7 +105,9 @@ fn the_journal_of_allowed_units_is_served() {
     let follow = || {
         RUNTIME.block_on(async {
             let connection = cluster().admin.connect(None).await.unwrap();
-            let request = Request::get(path("db&follow&tailLines=1")).body(Bytes::new()).unwrap();
+            let request = Request::get(path("db&follow&tailLines=1&sinceTime=1h"))
+                .body(Bytes::new())
+                .unwrap();
             (connection.send(request).await.unwrap(), connection)
         })
     };
@@ -118,8 +124,12 @@ fn the_journal_of_allowed_units_is_served() {
             .unwrap()
     };
     while !String::from_utf8_lossy(&next()).contains("news") {}
+    let before_later = jiff::Timestamp::now();
+    machine.run("echo later >/run/db.in");
+    while !String::from_utf8_lossy(&next()).contains("later") {}
     drop(followers);
     wait_until("journalctl to go with its callers", || {
         machine.try_run("pgrep -x journalctl").code == Some(1)
     });
+    assert_eq!(lines(&format!("db&tailLines=2&untilTime={before_later}")), ["db broke", "news"]);
 }

@@ -78,6 +78,8 @@ fn ports_urls_mounts_and_exit_codes_are_judged() {
         ("mount = '/proc'\nwritable = false".into(), Some(false), ""),
         ("mount = '/proc/1'".into(), Some(true), "is not mounted"),
         ("mount = '/'\nwritable = false\nmin_free = '1Ei'".into(), Some(true), "bytes free"),
+        ("path = '/proc/1'\nwritable = false".into(), Some(false), ""),
+        ("path = '/no/such/folder'\nwritable = false".into(), Some(true), "does not exist"),
         ("command = ['sh', '-c', 'exit 2']".into(), Some(true), "exited with 2"),
         ("command = ['sh', '-c', 'exit 2']\nexit_codes = 'npd'".into(), None, "exited with 2"),
         ("command = ['false']\nexit_codes = 'npd'".into(), Some(true), "exited with 1"),
@@ -142,10 +144,10 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
         .map(|n| format!("3,{n},9,-;Out of memory: Killed process {n} (db) total-vm:1kB\n"))
         .collect();
     let history = kills
-        + "1,100500,0,-;XFS (dm-0): Corruption detected.  Shutting down filesystem.\n \
+        + "1,100500,0,-;XFS (test0): Corruption detected.  Shutting down filesystem.\n \
            SUBSYSTEM=block\n";
     log.write_all(history.as_bytes()).unwrap();
-    assert_has(message("kernel", "XfsShutdown", Some(true)), "XFS (dm-0)");
+    assert_has(message("kernel", "XfsShutdown", Some(true)), "XFS (test0)");
     let counted = || {
         admin
             .events("kernel", "OOMKilling")
@@ -156,7 +158,7 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
     wait_until("every kill to be counted", || counted() == 100_000);
     assert!(admin.events("kernel", "OOMKilling").len() < 8);
     wait_until("the fault to be stored", || {
-        fs::read_to_string(agent.file("state/kernel.json")).unwrap().contains("dm-0")
+        fs::read_to_string(agent.file("state/kernel.json")).unwrap().contains("test0")
     });
 
     let watch = admin.watch_node("kernel");
@@ -177,10 +179,25 @@ fn the_kernels_log_survives_a_flood_and_a_restart_repeats_no_event() {
             && watch.so_far().iter().all(|node| node.is_true("XfsShutdown") == Some(true))
     );
 
-    log.write_all(b"6,100504,9,-;XFS (dm-0): Ending clean mount\n").unwrap();
+    log.write_all(b"6,100504,9,-;XFS (test0): Ending clean mount\n").unwrap();
     admin.wait_for_condition("kernel", "XfsShutdown", Some(false));
     agent.reconfigure("kernel.watch = false");
     admin.wait_for_node("kernel", "to lose the conditions", |node| {
         node.condition("XfsShutdown").is_none()
     });
+}
+
+#[test]
+fn a_log_that_appears_late_is_followed_and_a_later_formats_file_is_kept() {
+    let later = r#"{"version":2}"#;
+    let mut agent = Agent::new(cluster(), "late-log", &check("Pattern", "kernel_log = 'x{9}'"));
+    agent.write("state/kernel.json", later);
+    agent.start();
+    assert_has(message("late-log", "Pattern", None), "cannot be read");
+    let mut log = agent.kernel_log();
+    writeln!(log, "3,1,{},-;Buffer I/O error on dev sda", u64::MAX).unwrap();
+    cluster().admin.wait_for_event("late-log", "IOError");
+    cluster().admin.wait_for_condition("late-log", "Pattern", Some(false));
+    assert_has(agent.wait_for_problem("LaterFormat"), "kernel.json has format 2");
+    assert_eq!(fs::read_to_string(agent.file("state/kernel.json")).unwrap(), later);
 }

@@ -1,6 +1,7 @@
 //! Who may do what, and whom the proxy believes.
 
 use hostlet::cluster::ApiError;
+use http_body_util::BodyExt;
 use hyper::{Method, Request};
 
 use crate::{cluster, support::*};
@@ -43,7 +44,10 @@ fn each_role_has_its_rights_and_no_more() {
         let api = Api::of(&cluster().issue(&format!("--role {role}")));
         let [list, metrics, pods] = ["", "/a/proxy/metrics", "/a/proxy/pods"]
             .map(|path| api.fetch(&format!("/api/v1/nodes{path}")).code);
-        let write = api.send(Method::PATCH, "/api/v1/nodes/a", &json!({})).map_or(403, |_| 200);
+        let patch = Request::patch("/api/v1/nodes/a")
+            .header("content-type", "application/merge-patch+json")
+            .body("{}".into());
+        let write = api.raw(None, patch.unwrap()).code;
         assert_eq!([list, metrics, pods, write], expected, "{role}");
     }
 }
@@ -69,6 +73,56 @@ fn a_lost_host_a_user_and_a_token_can_be_revoked() {
     cluster().admin.delete("/api/v1/nodes/lost");
     agent.run(&cluster().join_command()).ok();
     agent.wait_until_current();
+}
+
+#[test]
+fn a_host_refuses_a_revoked_certificate_and_serves_the_same_users_next_one() {
+    let agent = Agent::registered(cluster(), "a", "");
+    let revoked = Api::of(&cluster().issue("--role admin --user pat"));
+    cluster().command("revoke --user pat");
+    let renewed = Api::of(&cluster().issue("--role admin --user pat"));
+    for path in ["/configz", "/stats/summary", "/logs/"] {
+        let codes = [&renewed, &revoked].map(|api| api.fetch_from(agent.port(), path).code);
+        assert_eq!(codes, [200, 403], "{path}");
+    }
+
+    // An older endpoint does not say when the certificate starts.
+    for (user, allowed) in [("pat", false), ("sam", true)] {
+        let spec = json!({"user": user, "groups": ["system:masters"], "resourceAttributes": {}});
+        let review =
+            cluster().admin.create(hostlet::cluster::paths::ACCESS_REVIEWS, json!({"spec": spec}));
+        assert_eq!(review["status"]["allowed"], allowed, "{user}");
+    }
+}
+
+/// Follows a log, calls `end_right` once lines arrive, and waits for the stream to break off.
+fn assert_stream_ends(user: &Api, server: Option<&str>, path: &str, end_right: impl FnOnce()) {
+    let connection = RUNTIME.block_on(user.connect(server)).unwrap();
+    let request = Request::get(format!("{path}?query=hostlet&follow")).body(Default::default());
+    let mut answer = RUNTIME.block_on(connection.send(request.unwrap())).unwrap();
+    assert_eq!(answer.status(), 200);
+    RUNTIME.block_on(answer.frame()).unwrap().unwrap();
+    end_right();
+    let rest = RUNTIME.block_on(async { tokio::time::timeout(SOON, answer.collect()).await });
+    assert!(rest.expect("the stream goes on").is_err());
+}
+
+#[test]
+fn a_followed_log_ends_with_its_readers_right() {
+    let mut agent = Agent::new(cluster(), "a", "");
+    agent.script("journalctl", "while echo line; do sleep 0.1; done");
+    let path = format!("PATH={}:{}", agent.file("").display(), std::env::var("PATH").unwrap());
+    agent.prefix = vec!["env".into(), path];
+    agent.start().wait_until_current();
+
+    let revoked = Api::of(&cluster().issue("--role admin --user pat"));
+    assert_stream_ends(&revoked, None, "/api/v1/nodes/a/proxy/logs/", || {
+        cluster().command("revoke --user pat");
+    });
+    // An expiry takes the same path in the endpoint as a revocation, with no cache to wait for.
+    let endpoint = format!("127.0.0.1:{}", agent.port());
+    let expiring = Api::of(&cluster().issue("--role admin --ttl 10s"));
+    assert_stream_ends(&expiring, Some(&endpoint), "/logs/", || {});
 }
 
 #[test]

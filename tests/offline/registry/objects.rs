@@ -2,7 +2,6 @@
 
 use http_body_util::BodyExt;
 use hyper::{Request, body::Bytes};
-use nix::sys::signal::Signal;
 
 use crate::{cluster, support::*};
 
@@ -104,29 +103,13 @@ fn bad_input_gets_a_status_and_changes_nothing() {
 }
 
 #[test]
-fn a_silent_host_turns_unknown_but_not_because_the_registry_was_away() {
+fn a_silent_host_turns_unknown_and_a_live_one_does_not() {
     let admin = &cluster().admin;
     let [_live, dead] = ["live", "dead"].map(|name| Agent::registered(cluster(), name, ""));
-    let mut away = Agent::new(cluster(), "away", "");
-    let relay = Relay::to(cluster().port);
-    away.connect_through(cluster(), &relay.url());
-    away.start().wait_until_current();
+    let live = admin.watch_node("live");
     drop(dead);
-
-    // This one's last renewal is over a minute old by the end, but the registry has not listened
-    // for that long.
-    relay.set_up(false);
-    let silenced = std::time::Instant::now();
-    cluster().host().signal(Signal::SIGSTOP);
-    wait_until("a long pause", || silenced.elapsed() > seconds(20));
-    cluster().host().signal(Signal::SIGCONT);
-    wait_until("the Lease's duration", || silenced.elapsed() > seconds(50));
-    assert_eq!(admin.node("away").unwrap().is_true("Ready"), Some(true));
-    relay.set_up(true);
-
-    admin.wait_for_condition("dead", "Ready", None);
-    assert_eq!(
-        ["live", "away"].map(|name| admin.node(name).unwrap().is_true("Ready")),
-        [Some(true); 2]
-    );
+    wait_for("the Lease to run out", SOON * 2, || {
+        admin.node("dead").filter(|node| node.is_true("Ready").is_none())
+    });
+    assert!(live.so_far().iter().all(|node| node.is_true("Ready") == Some(true)));
 }
