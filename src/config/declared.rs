@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::item::{Item, Result, Section};
 use crate::{
     model::{
-        declared::{Declared, Labels, MAX_LABELS},
+        declared::{Declared, Labels, MAX_LABELS, ProviderId},
         names::{LabelValue, NodeName, QualifiedName},
         quantity::Quantity,
         taint::{EFFECTS, Taint},
@@ -36,15 +36,30 @@ pub fn read(table: &mut Section) -> Result<Declared> {
             let cause = format!("{} is set twice", taint.identity());
             return Err(section.header.error(cause, "Keep one taint for each key and effect."));
         }
-        match section.or("registration_only", false, Item::flag)? {
-            true => declared.registration_taints.push(taint),
-            false => declared.taints.push(taint),
+        if section.or("registration_only", false, Item::flag)? {
+            declared.registration_taints.push(taint);
+        } else {
+            declared.taints.push(taint);
         }
     }
     for key in ["annotations", "labels"] {
         table.optional(key, |item| check_size(item, &declared))?;
     }
     Ok(declared)
+}
+
+pub fn node_name(item: &Item) -> Result<NodeName> {
+    NodeName::from_host_name(item.text()?)
+        .map_err(|why| item.invalid(why, format!("Use {}.", NodeName::RULE)))
+}
+
+pub fn provider_id(item: &Item) -> Result<ProviderId> {
+    let expected = "a provider and an id like \"hostlet://db-01\", or \"\" for none";
+    item.read(expected, |id| match id.len() {
+        0 => Some(ProviderId::None),
+        1..=512 => Some(ProviderId::Given(id.to_owned())),
+        _ => None,
+    })
 }
 
 fn keyed<T>(

@@ -2,10 +2,11 @@
 
 use std::{
     fs, io,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
 };
 
-use super::{ConfigError, Settings, item::Item, parse};
+use super::{ConfigError, ServiceConfig, item::Item, parse};
 
 pub const DEFAULT_FILE: &str = "/etc/hostlet/hostlet.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,13 +27,13 @@ impl Location {
     pub fn new(chosen: Option<PathBuf>) -> Self {
         let required = chosen.is_some();
         let file = chosen.unwrap_or_else(|| DEFAULT_FILE.into());
-        // A file that was there at start and is gone later could not be read; it is not empty.
+        // If the default file is there now, its absence at a reload is an error and not an empty file.
         Self { required: required || file.exists(), file }
     }
 
     pub fn read(&self) -> Result<Files, ConfigError> {
         let absent = !self.required && self.file.try_exists().is_ok_and(|exists| !exists);
-        let main = (!absent).then(|| self.file.clone());
+        let main = if absent { None } else { Some(self.file.clone()) };
         let read = |path: PathBuf| read_text(&path).map(|text| (path, text));
         main.into_iter().chain(self.drop_ins()?).map(read).collect::<Result<_, _>>().map(Files)
     }
@@ -56,6 +57,12 @@ impl Location {
             return Err(ConfigError::in_file(&folder, cause, "Merge some of them."));
         }
         paths.sort();
+        // Opening a FIFO would wait for a writer. A link to /dev/null masks a drop-in, as in systemd.
+        let is_fifo =
+            |path: &&PathBuf| fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo());
+        if let Some(fifo) = paths.iter().find(is_fifo) {
+            return Err(ConfigError::in_file(fifo, "it is a FIFO, not a file", "Remove it."));
+        }
         Ok(paths)
     }
 }
@@ -76,12 +83,14 @@ impl Files {
         self.0.iter().rev().find_map(|(path, text)| parse::state_dir(path, text))
     }
 
-    pub fn settings(&self) -> Result<Settings, ConfigError> {
+    pub fn parse<C: ServiceConfig>(&self) -> Result<C, ConfigError> {
         let mut merged = Item::empty_table();
         for (path, text) in &self.0 {
-            merged.merge(parse::fragment(path, text)?)?;
+            let mut fragment = parse::fragment(path, text)?;
+            fragment.retain(C::KEYS);
+            merged.merge(fragment)?;
         }
-        Settings::read(merged)
+        C::read(&mut merged.section()?)
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
     ops::RangeInclusive,
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
     time::Duration,
 };
 
@@ -25,7 +26,7 @@ type Parser<'a, T> = &'a dyn Fn(&Item) -> Result<T>;
 pub struct Item {
     pub origin: Origin,
     /// The dotted path from the top of the file.
-    pub key: String,
+    pub key: Arc<str>,
     pub value: Value,
 }
 
@@ -47,13 +48,20 @@ pub struct Section {
 impl Item {
     pub fn empty_table() -> Self {
         let origin = Origin { file: Path::new("").into(), line: None };
-        Self { origin, key: String::new(), value: Value::Table(BTreeMap::new()) }
+        Self { origin, key: Arc::default(), value: Value::Table(BTreeMap::new()) }
     }
 
     pub fn error(&self, cause: impl ToString, fix: impl ToString) -> ConfigError {
         let origin = self.origin.clone();
-        let key = self.key.clone();
+        let key = self.key.to_string();
         ConfigError { origin, key, cause: cause.to_string(), fix: fix.to_string() }
+    }
+
+    /// Drops the top-level keys that are in the schema and not in `keys`.
+    pub fn retain(&mut self, keys: &[&str]) {
+        if let Value::Table(entries) = &mut self.value {
+            entries.retain(|key, _| keys.contains(&key.as_str()) || !schema::is_top_level(key));
+        }
     }
 
     /// Tables merge by key and lists of tables append. Anything else is replaced.
@@ -151,7 +159,7 @@ impl Item {
     }
 
     fn not_a_table(&self) -> ConfigError {
-        let key = &self.key;
+        let key = &*self.key;
         let header = if schema::is_table_list(key) { &format!("[{key}]") } else { key };
         self.error("it has the wrong form", format!("Write [{header}], then key = value lines."))
     }
@@ -184,6 +192,17 @@ impl Section {
         self.optional(key, |item| item.each(read))
     }
 
+    /// A value from a table that is another service's to judge. If it is wrong, it counts as absent.
+    pub fn borrow<T>(
+        &self,
+        table: &str,
+        key: &str,
+        read: impl FnOnce(&Item) -> Result<T>,
+    ) -> Option<T> {
+        let entries = self.entries.get(table)?.entries(usize::MAX).ok()?;
+        read(entries.get(key)?).ok()
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.entries.contains_key(key)
     }
@@ -199,10 +218,9 @@ impl Section {
         let keys = choices.map(|(key, _)| key).join(", ");
         match (present.next(), present.next()) {
             (Some((item, read)), None) => read(item),
-            (Some((first, _)), Some((item, _))) => Err(item.error(
-                format!("it cannot stand beside {}", first.key),
-                format!("Keep one of {keys}."),
-            )),
+            (Some((first, _)), Some((item, _))) => {
+                Err(item.error(format!("{} is set too", first.key), format!("Keep one of {keys}.")))
+            }
             (None, _) => Err(self.header.error("it is incomplete", format!("Add one of {keys}."))),
         }
     }

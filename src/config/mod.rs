@@ -1,6 +1,7 @@
 //! Configuration, in three stages: the files' text, one merged tree that remembers where each
-//! value was written, and validated [`Settings`].
+//! value was written, and each service's validated settings.
 
+mod agent;
 mod checks;
 mod controller;
 mod declared;
@@ -8,17 +9,21 @@ mod error;
 mod files;
 mod item;
 mod join;
+mod listen;
 mod parse;
+mod registry;
 mod schema;
-mod settings;
+mod service;
 
+pub use agent::{AgentConfig, EndpointConfig, KUBELET_PORT, NodeConfig, ServingCertificate};
+pub use controller::ControllerConfig;
 pub use error::ConfigError;
 pub use files::{DEFAULT_FILE, Files, Location};
 pub use join::{JoinConfig, TokenSource, Trust};
+pub use listen::Listen;
+pub use registry::RegistryConfig;
 pub use schema::SECTIONS;
-pub use settings::{
-    EndpointSettings, KUBELET_PORT, Listen, NodeSettings, ServingCertificate, Settings,
-};
+pub use service::ServiceConfig;
 
 #[cfg(test)]
 mod tests;

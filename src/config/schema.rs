@@ -69,6 +69,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
             "http",
             "labels",
             "annotations",
+            "provider_id",
             "interval",
             "timeout",
             "failures",
@@ -77,13 +78,22 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ),
 ];
 
+/// Whether `key` is one that the top level of a file may have.
+pub fn is_top_level(key: &str) -> bool {
+    keys_of("").contains(&key)
+}
+
+fn keys_of(section: &str) -> &'static [&'static str] {
+    SECTIONS.iter().find(|(name, _)| *name == section).map_or(&[], |(_, keys)| keys)
+}
+
 pub fn is_table_list(key: &str) -> bool {
     ["taints", "label_commands", "checks", "hosts"].contains(&key)
 }
 
 /// The error is the fix.
 pub fn check(section: &str, key: &str) -> Result<(), String> {
-    let known = SECTIONS.iter().find(|(name, _)| *name == section).map_or(&[][..], |found| found.1);
+    let known = keys_of(section);
     if known.contains(&key) {
         return Ok(());
     }

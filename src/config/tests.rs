@@ -4,16 +4,65 @@ use super::*;
 
 const SAMPLE: &str = include_str!("../../config/hostlet.toml");
 
-fn settings(texts: &[&str]) -> Settings {
-    Files::of(texts).settings().unwrap()
+fn settings(texts: &[&str]) -> AgentConfig {
+    Files::of(texts).parse::<AgentConfig>().unwrap()
 }
 
 fn error(text: &str) -> String {
-    Files::of(&[text]).settings().unwrap_err().to_string()
+    Files::of(&[text]).parse::<AgentConfig>().unwrap_err().to_string()
+}
+
+#[test]
+fn a_service_judges_only_its_own_tables() {
+    let valid_for = |texts: &[&str]| {
+        let files = Files::of(texts);
+        [
+            files.parse::<AgentConfig>().is_ok(),
+            files.parse::<ControllerConfig>().is_ok(),
+            files.parse::<RegistryConfig>().is_ok(),
+        ]
+    };
+    assert_eq!(valid_for(&[&sample_examples()]), [true, true, true]);
+    assert_eq!(valid_for(&["[[checks]]\ncondition = 'NoProbe'"]), [false, true, true]);
+    assert_eq!(valid_for(&["[[checks]]", "[checks]"]), [false, true, true]);
+    assert_eq!(valid_for(&["[node]\nnmae = 'a'\nresync = 5"]), [false, true, true]);
+    assert_eq!(valid_for(&["[[hosts]]\nname = 'no-address'"]), [true, false, false]);
+    assert_eq!(valid_for(&["registry.listen = 'nowhere'"]), [true, true, false]);
+    assert_eq!(valid_for(&["[registyr]"]), [false, false, false]);
+}
+
+#[test]
+fn every_top_level_key_is_some_services() {
+    for key in SECTIONS[0].1 {
+        assert!(AgentConfig::KEYS.contains(key) || RegistryConfig::KEYS.contains(key), "{key}");
+    }
+}
+
+#[test]
+fn deep_nesting_and_long_keys_are_refused_in_any_form() {
+    let dotted = "a.".repeat(20);
+    for text in [
+        format!("a = {}1{}", format!("{{{dotted}a = ").repeat(70), "}".repeat(70)),
+        format!("a = {}1{}", format!("{{\n{dotted}a = [1,\n").repeat(30), "]}".repeat(30)),
+        format!("[{}a]", "a.".repeat(5000)),
+    ] {
+        assert!(error(&text).contains("over 32 levels deep"), "{}", error(&text));
+        assert_eq!(Files::of(&[&text]).state_dir(), None);
+    }
+    assert!(error(&format!("[{}]\nb = 1", "a".repeat(100_000))).contains("over 512 bytes"));
+}
+
+#[test]
+fn keep_is_three_intervals_unless_it_is_given() {
+    let keep = |line: &str| {
+        let text = format!("[[label_commands]]\ncommand = ['a']\ninterval = '10s'\n{line}");
+        settings(&[&text]).label_commands[0].keep.map(|keep| keep.as_secs())
+    };
+    assert_eq!(["", "keep = '3m'", "keep = 'forever'"].map(keep), [Some(30), Some(180), None]);
 }
 
 fn labels(texts: &[&str]) -> String {
-    let labels = settings(texts).declared.labels;
+    let labels = &settings(texts).declared.labels;
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }
 
@@ -106,6 +155,7 @@ fn errors_name_the_line_the_key_and_the_fix() {
         ("[[checks]]\ncondition = 'A'\nkernel_log = '('", "is not a pattern"),
         ("[[checks]]\ncondition = 'A'\nmount = '/'\nmin_free = 10", "a share like"),
         ("[[checks]]\ncondition = 'A'\ntcp = 1\nmin_free = '1%'", "only for a mount or path check"),
+        ("[[label_commands]]\ncommand = ['a']\nkeep = 3", "or \"forever\""),
         ("hardware.disable = ['gpu']", "Use all, or one of cpu"),
         ("[resources]\ngpu = 1", "example.com/licence"),
         ("[resources]\n'a.b/c' = 0.5", "a whole number"),
@@ -142,9 +192,14 @@ fn drop_ins_apply_in_name_order() {
     write("my.d/.30-hidden.toml", "junk");
     write("my.d/40.toml.rpmsave", "junk");
     let location = Location::new(Some(folder.path().join("my.toml")));
-    let settings = location.read().unwrap().settings().unwrap();
+    let settings = location.read().unwrap().parse::<AgentConfig>().unwrap();
     assert_eq!(settings.declared.labels.values().next().unwrap().as_str(), "2");
     assert_eq!(settings.state_dir, Some(folder.path().join("state")));
+
+    let fifo = folder.path().join("my.d/45.toml");
+    nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert!(location.read().err().unwrap().to_string().contains("45.toml: it is a FIFO"));
+    fs::remove_file(fifo).unwrap();
 
     write("my.d/50.toml", &"#".repeat((1 << 20) + 1));
     assert!(location.read().err().unwrap().to_string().contains("50.toml: it is over the limit"));
@@ -160,7 +215,7 @@ fn a_damaged_file_is_read_or_refused_with_its_line() {
         for _ in 0..rng.usize(1..6) {
             text[rng.usize(..sample.len())] = *rng.choice(&junk).unwrap();
         }
-        if let Err(error) = Files::of(&[&text.iter().collect::<String>()]).settings() {
+        if let Err(error) = Files::of(&[&text.iter().collect::<String>()]).parse::<AgentConfig>() {
             assert!(error.origin.line.is_some() && !error.fix.is_empty(), "{error}");
         }
     }

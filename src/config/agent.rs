@@ -1,21 +1,17 @@
-//! The validated configuration.
+//! The agent's settings.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    checks, controller,
-    controller::ControllerSettings,
-    declared,
+    checks, declared,
     item::{Item, Result, Section},
     join::{self, JoinConfig},
+    listen::Listen,
+    service::{self, DEFAULT_RESYNC, ServiceConfig},
 };
 use crate::model::{
     check::{Check, LabelCommand},
-    declared::{AddressRule, Declared, Mode},
+    declared::{AddressRule, Declared, Mode, ProviderId},
     facts::HARDWARE_SOURCES,
     names::NodeName,
     unit::Unit,
@@ -23,40 +19,36 @@ use crate::model::{
 
 const FEATURE_FOLDERS: [&str; 2] =
     ["/etc/hostlet/features.d", "/etc/kubernetes/node-feature-discovery/features.d"];
-const SECOND: Duration = Duration::from_secs(1);
-const DAY: Duration = Duration::from_secs(24 * 3600);
+
 pub const KUBELET_PORT: u16 = 10250;
-const REGISTRY_PORT: u16 = 6443;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Settings {
+pub struct AgentConfig {
     pub state_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
     pub join: Option<JoinConfig>,
-    pub node: NodeSettings,
-    pub declared: Declared,
+    pub node: NodeConfig,
+    pub declared: Arc<Declared>,
     /// `None` if the endpoint is off.
-    pub endpoint: Option<EndpointSettings>,
+    pub endpoint: Option<EndpointConfig>,
     /// Patterns for the units whose journal the endpoint serves.
     pub log_units: Vec<String>,
     pub disabled_hardware: Vec<&'static str>,
     pub feature_folders: Vec<PathBuf>,
     pub label_commands: Vec<LabelCommand>,
-    pub kernel: KernelSettings,
+    pub kernel: KernelConfig,
     pub checks: Vec<Check>,
-    pub controller: ControllerSettings,
-    pub registry: RegistrySettings,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct KernelSettings {
+pub struct KernelConfig {
     /// Whether the usual faults are reported.
     pub watch: bool,
     pub log: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct NodeSettings {
+pub struct NodeConfig {
     pub name: Option<NodeName>,
     pub mode: Mode,
     pub addresses: Vec<AddressRule>,
@@ -66,17 +58,10 @@ pub struct NodeSettings {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct EndpointSettings {
+pub struct EndpointConfig {
     pub listen: Listen,
     pub client_ca: Option<PathBuf>,
     pub certificate: ServingCertificate,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct RegistrySettings {
-    pub listen: Listen,
-    /// Names and addresses that it is reached by, beside the host's own.
-    pub names: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -90,91 +75,83 @@ pub enum ServingCertificate {
     Requested,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Listen {
-    /// `None` is every address of every family.
-    pub ip: Option<IpAddr>,
-    pub port: u16,
-}
+impl ServiceConfig for AgentConfig {
+    const KEYS: &[&str] = &[
+        "state_dir",
+        "cluster",
+        "join",
+        "node",
+        "labels",
+        "annotations",
+        "taints",
+        "resources",
+        "endpoint",
+        "logs",
+        "hardware",
+        "features",
+        "label_commands",
+        "kernel",
+        "checks",
+    ];
 
-impl std::str::FromStr for Listen {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Ok(address) = text.parse::<SocketAddr>() {
-            return Ok(Self { ip: Some(address.ip()), port: address.port() });
-        }
-        let port = text.strip_prefix(':').unwrap_or(text).parse();
-        port.map(|port| Self { ip: None, port }).map_err(|_| "expected a port, or an IP and a port")
-    }
-}
-
-impl std::fmt::Display for Listen {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.ip {
-            Some(ip) => SocketAddr::new(ip, self.port).fmt(f),
-            None => write!(f, "port {}", self.port),
-        }
-    }
-}
-
-impl Settings {
-    pub(super) fn read(root: Item) -> Result<Self> {
-        let mut root = root.section()?;
+    fn read(root: &mut Section) -> Result<Self> {
         let node_section = root.section("node")?;
         let node = node(&node_section)?;
-        let provider_id = node_section.optional("provider_id", |item| {
-            let expected = "a provider and an id, like \"hostlet://db-01\"";
-            item.read(expected, |id| (1..=512).contains(&id.len()).then(|| id.to_owned()))
-        })?;
+        let provider_id =
+            node_section.or("provider_id", ProviderId::Default, declared::provider_id)?;
         let kubeconfig = root.section("cluster")?.optional("kubeconfig", Item::path)?;
         let log_units = root.section("logs")?.list("units", unit_pattern)?;
+        let disabled_hardware = root.section("hardware")?.list("disable", hardware_sources)?;
+        let feature_folders = root.section("features")?.list("dirs", Item::path)?;
         let kernel = root.section("kernel")?;
-        let folders = root.section("features")?.list("dirs", Item::path)?;
         Ok(Self {
-            disabled_hardware: root
-                .section("hardware")?
-                .list("disable", hardware_sources)?
-                .unwrap_or_default()
-                .concat(),
-            feature_folders: folders.unwrap_or_else(|| FEATURE_FOLDERS.map(PathBuf::from).into()),
-            label_commands: checks::label_commands(&mut root)?,
-            kernel: KernelSettings {
+            state_dir: service::state_dir(root)?,
+            join: join::read(&root.section("join")?, kubeconfig.is_some())?,
+            kubeconfig,
+            declared: Declared { provider_id, ..declared::read(root)? }.into(),
+            endpoint: endpoint(&root.section("endpoint")?, node.mode)?,
+            node,
+            log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
+            disabled_hardware: disabled_hardware.unwrap_or_default().concat(),
+            feature_folders: feature_folders
+                .unwrap_or_else(|| FEATURE_FOLDERS.map(PathBuf::from).into()),
+            label_commands: checks::label_commands(root)?,
+            kernel: KernelConfig {
                 watch: kernel.or("watch", true, Item::flag)?,
                 log: kernel.or("log", "/dev/kmsg".into(), Item::path)?,
             },
-            checks: checks::checks(&mut root)?,
-            controller: controller::read(&mut root)?,
-            join: join::read(&root.section("join")?, kubeconfig.is_some())?,
-            registry: registry(&root.section("registry")?)?,
-            log_units: log_units.unwrap_or_else(|| vec!["hostlet".into()]),
-            state_dir: root.optional("state_dir", Item::path)?,
-            kubeconfig,
-            declared: Declared { provider_id, ..declared::read(&mut root)? },
-            endpoint: endpoint(&root.section("endpoint")?, node.mode)?,
-            node,
+            checks: checks::checks(root)?,
         })
+    }
+
+    fn resync(&self) -> Duration {
+        self.node.resync
+    }
+
+    /// A running agent cannot become another Node, and must not put that Node's labels on this one.
+    fn key_needing_restart(&self, new: &Self) -> Option<&'static str> {
+        service::first_changed([
+            ("node.name", self.node.name != new.node.name),
+            ("node.mode", self.node.mode != new.node.mode),
+            ("state_dir", self.state_dir != new.state_dir),
+            ("kernel.log", self.kernel.log != new.kernel.log),
+        ])
     }
 }
 
-fn node(section: &Section) -> Result<NodeSettings> {
+fn node(section: &Section) -> Result<NodeConfig> {
     let mode = |text: &str| match text.to_ascii_lowercase().as_str() {
         "owner" => Some(Mode::Owner),
         "companion" => Some(Mode::Companion),
         _ => None,
     };
-    Ok(NodeSettings {
-        name: section.optional("name", node_name)?,
+    Ok(NodeConfig {
+        name: section.optional("name", declared::node_name)?,
         mode: section.or("mode", Mode::Owner, |item| item.read("owner or companion", mode))?,
         addresses: section.list("addresses", address_rule)?.unwrap_or_default(),
-        resync: section.or("resync", 60 * SECOND, |item| item.duration(SECOND..=DAY))?,
+        resync: section.or("resync", DEFAULT_RESYNC, service::resync)?,
         recreate: section.or("recreate", true, Item::flag)?,
     })
-}
-
-pub(super) fn node_name(item: &Item) -> Result<NodeName> {
-    NodeName::from_host_name(item.text()?)
-        .map_err(|why| item.invalid(why, format!("Use {}.", NodeName::RULE)))
 }
 
 fn address_rule(item: &Item) -> Result<AddressRule> {
@@ -193,14 +170,14 @@ fn address_rule(item: &Item) -> Result<AddressRule> {
     })
 }
 
-fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointSettings>> {
-    let listen = section.optional("listen", listen)?;
+fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointConfig>> {
+    let listen = section.optional("listen", Listen::read)?;
     let enabled = section.or("enabled", mode == Mode::Owner || listen.is_some(), Item::flag)?;
     if enabled && mode == Mode::Companion && listen.is_none() {
         let cause = "a companion's endpoint has no default port, since the kubelet has 10250";
         return Err(section.header.error(cause, "Set endpoint.listen."));
     }
-    let settings = EndpointSettings {
+    let settings = EndpointConfig {
         listen: listen.unwrap_or(Listen { ip: None, port: KUBELET_PORT }),
         client_ca: section.optional("client_ca", Item::path)?,
         certificate: serving_certificate(section)?,
@@ -209,9 +186,9 @@ fn endpoint(section: &Section, mode: Mode) -> Result<Option<EndpointSettings>> {
 }
 
 fn serving_certificate(section: &Section) -> Result<ServingCertificate> {
-    let [certificate, key] =
-        ["certificate", "private_key"].map(|key| section.optional(key, Item::path));
-    match (certificate?, key?, section.or("request_certificate", false, Item::flag)?) {
+    let certificate = section.optional("certificate", Item::path)?;
+    let key = section.optional("private_key", Item::path)?;
+    match (certificate, key, section.or("request_certificate", false, Item::flag)?) {
         (None, None, false) => Ok(ServingCertificate::SelfSigned),
         (None, None, true) => Ok(ServingCertificate::Requested),
         (Some(certificate), key, false) => Ok(ServingCertificate::Files {
@@ -239,26 +216,5 @@ fn hardware_sources(item: &Item) -> Result<Vec<&'static str>> {
 fn unit_pattern(item: &Item) -> Result<String> {
     item.read("a unit's name, in which * stands for any text", |text| {
         text.replace(['*', '?'], "x").parse::<Unit>().ok().map(|_| text.to_owned())
-    })
-}
-
-fn listen(item: &Item) -> Result<Listen> {
-    item.read("a port, or an address and a port like \"0.0.0.0:10250\"", |text| text.parse().ok())
-}
-
-/// A DNS name or an IP address, in its canonical form.
-fn host(item: &Item) -> Result<String> {
-    item.read("a DNS name or an IP address", |text| {
-        text.parse::<IpAddr>()
-            .map(|ip| ip.to_string())
-            .or_else(|_| NodeName::from_host_name(text).map(|name| name.to_string()))
-            .ok()
-    })
-}
-
-fn registry(section: &Section) -> Result<RegistrySettings> {
-    Ok(RegistrySettings {
-        listen: section.or("listen", Listen { ip: None, port: REGISTRY_PORT }, listen)?,
-        names: section.list("names", host)?.unwrap_or_default(),
     })
 }
