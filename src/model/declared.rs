@@ -1,6 +1,6 @@
 //! What an operator says about a Node.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,17 @@ pub struct Declared {
     /// Set when the Node is created, and then left for others to remove.
     pub registration_taints: Vec<Taint>,
     pub resources: BTreeMap<QualifiedName, Quantity>,
-    pub provider_id: Option<String>,
+    pub provider_id: ProviderId,
+}
+
+/// What to put in `spec.providerID`, which Kubernetes lets be set only once.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum ProviderId {
+    /// `hostlet://NAME`, on a Node of hostlet's own that has none yet.
+    #[default]
+    Default,
+    None,
+    Given(String),
 }
 
 /// A machine that cannot run the agent, and that the controller registers.
@@ -45,7 +55,7 @@ pub struct AgentlessHost {
     pub address: IpAddr,
     pub probe: Target,
     pub schedule: Schedule,
-    pub declared: Declared,
+    pub declared: Arc<Declared>,
 }
 
 /// One entry of `node.addresses`.

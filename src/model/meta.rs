@@ -34,11 +34,9 @@ impl Metadata {
         Self { name: name.to_string(), ..Self::default() }
     }
 
-    /// Versions of one kind of object are rising numbers, so a shorter one is the older.
-    pub fn is_older_than(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other]
-            .map(|metadata| (metadata.resource_version.len(), &metadata.resource_version));
-        ours < theirs
+    /// The resourceVersion as a number. It rises with each write, unless etcd is restored.
+    pub fn revision(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
     }
 
     /// A reference to this object, which is of `kind` in the core API group.

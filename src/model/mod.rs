@@ -7,6 +7,7 @@ pub mod check;
 pub mod declared;
 pub mod event;
 pub mod facts;
+pub mod format;
 pub mod lease;
 pub mod meta;
 pub mod names;
@@ -16,10 +17,12 @@ pub mod problem;
 pub mod quantity;
 pub mod selector;
 pub mod signing;
+pub mod status;
 pub mod taint;
 pub mod text;
 pub mod token;
 pub mod unit;
+pub mod uptime;
 pub mod user;
 
 /// hostlet's own version.

@@ -120,6 +120,18 @@ impl NodeName {
         host_name.strip_suffix('.').unwrap_or(host_name).to_ascii_lowercase().try_into()
     }
 
+    pub fn localhost() -> Self {
+        Self("localhost".into())
+    }
+
+    /// Whether hosts have this name only until DHCP or cloud-init gives them their own.
+    pub fn is_placeholder(host_name: &str) -> bool {
+        const PLACEHOLDERS: [&str; 6] =
+            ["", "(none)", "localhost", "localhost4", "localhost6", "ip6-localhost"];
+        let first_label = host_name.split('.').next().unwrap_or_default();
+        PLACEHOLDERS.iter().any(|placeholder| first_label.eq_ignore_ascii_case(placeholder))
+    }
+
     /// The user that the Node authorizer takes for this Node.
     pub fn user(&self) -> String {
         format!("system:node:{self}")
