@@ -9,22 +9,17 @@ use std::{
 };
 
 use super::{
-    agentless::is_agentless,
     conditions::{READY, RUNNING},
-    desired::{HOST_LABEL, VERSION_MARK},
+    keys::{AGENTLESS_LABEL, CONTROLLER_HOLDER, HOLDER_ANNOTATION, HOST_LABEL, VERSION_MARK},
 };
 use crate::model::{
     declared::Mode,
     facts::System,
     lease::{self, Lease},
-    meta::Metadata,
-    names::NodeName,
     node::Node,
     problem::{Problem, Reason},
     text::{abbreviate_list, one_line},
 };
-
-pub const HOLDER_ANNOTATION: &str = "hostlet.dev/holder";
 
 /// This process, as far as it can be told from another.
 pub struct ProcessIdentity<'a> {
@@ -44,8 +39,8 @@ pub struct Claim {
     /// The holder that this process took over from. If it returns, it was alive.
     displaced: Option<String>,
     staleness: StalenessTimer,
-    /// Has the version at which the Node last named this process.
-    held_at: Metadata,
+    /// The revision at which the Node last named this process.
+    held_at: Option<u64>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
@@ -59,7 +54,7 @@ enum OwnershipState {
 impl Claim {
     /// `Ok` if this process may write to `node`.
     /// `renewing` is whether this process wrote the Lease within the last [`lease::DURATION`].
-    pub fn judge(
+    pub fn may_write(
         &mut self,
         me: &ProcessIdentity,
         node: &Node,
@@ -73,16 +68,17 @@ impl Claim {
         let unclaimed = holder.is_none() && node.status.node_info.kubelet_version.is_empty();
         // The server was restored from a backup, which names an earlier run of ours.
         let rolled_back =
-            node.metadata.is_older_than(&self.held_at) && is_this_hosts(node, me.system);
+            node.metadata.revision().is_some_and(|revision| Some(revision) < self.held_at)
+                && is_this_hosts(node, me.system);
         let mine = unclaimed
             || rolled_back
             || is_agentless(node)
             || holder == Some(me.holder)
             || match self.state {
                 OwnershipState::Starting => is_predecessor(me, node),
-                // Nobody can have seen a renewing holder fall silent, so this one took us for its
-                // own earlier self. It yields when it sees us return, as we do to whom we
-                // displaced.
+                // While we renew, no rival can have waited out our Lease. So this one has mistaken us
+                // for its own earlier run, and yields when we take the Node back. If it is the holder
+                // that we displaced, the mistake was ours, and we yield.
                 OwnershipState::Holding => {
                     holder.is_none() || (renewing && holder != self.displaced.as_deref())
                 }
@@ -100,7 +96,7 @@ impl Claim {
 
     /// The Node now names this process.
     pub fn confirmed(&mut self, node: &Node) {
-        self.held_at.resource_version.clone_from(&node.metadata.resource_version);
+        self.held_at = node.metadata.revision();
         self.state = OwnershipState::Holding;
         self.staleness = StalenessTimer::default();
     }
@@ -133,8 +129,10 @@ impl StalenessTimer {
     const MAX_GAP: Duration = Duration::from_secs(15);
 
     pub fn observe(&mut self, sign: String, now: Instant) {
-        let unbroken = |(_, last): &(Instant, Instant)| now - *last <= Self::MAX_GAP;
-        let since = self.span.filter(unbroken).filter(|_| sign == self.sign).map_or(now, |s| s.0);
+        let since = match self.span {
+            Some((since, last)) if sign == self.sign && now - last <= Self::MAX_GAP => since,
+            _ => now,
+        };
         *self = Self { sign, span: Some((since, now)) };
     }
 
@@ -167,29 +165,11 @@ fn is_predecessor(me: &ProcessIdentity, node: &Node) -> bool {
         && (node.is_true(RUNNING) == Some(false) || same_place && our_boot)
 }
 
-/// Why a Node that does not exist must not be created now, if there is a reason.
-pub fn obstacle_to_creating(
-    name: &NodeName,
-    mode: Mode,
-    stays_deleted: bool,
-    just_held_by_rival: bool,
-) -> Option<Problem> {
-    if mode == Mode::Companion {
-        let remedy = "Start the kubelet, or set node.name to the name that it uses.";
-        Some(Problem::new(
-            Reason::NoNode,
-            format!("The kubelet has not created Node {name}"),
-            remedy,
-        ))
-    } else if stays_deleted {
-        let cause = format!("Node {name} was deleted, and node.recreate is false");
-        Some(Problem::new(Reason::NodeDeleted, cause, "Restart hostlet to register again."))
-    } else if just_held_by_rival {
-        let cause = format!("Node {name} was deleted while another hostlet held it");
-        Some(Problem::new(Reason::NameTaken, cause, "That one gets a moment to create it again."))
-    } else {
-        None
-    }
+/// Whether the controller made this Node, and no agent has taken it since.
+pub fn is_agentless(node: &Node) -> bool {
+    node.metadata.labels.contains_key(AGENTLESS_LABEL)
+        && is_hostlets(node)
+        && holder(node).is_none_or(|holder| holder == CONTROLLER_HOLDER)
 }
 
 /// Whether the Node is one that hostlet registered from this machine.
@@ -202,7 +182,8 @@ pub fn is_live(node: &Node) -> bool {
     node.is_true(READY) == Some(true) && !is_agentless(node)
 }
 
-/// A token gets a certificate for any name, so it is for the host to leave a live Node's alone.
+/// A bootstrap token gets a certificate for any name, so the joining host itself must check
+/// that the name is free.
 pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<Problem> {
     if mode == Mode::Companion || !is_live(node) || is_this_hosts(node, system) {
         return None;
@@ -213,14 +194,6 @@ pub fn obstacle_to_joining(node: &Node, mode: Mode, system: &System) -> Option<P
     let cause = format!("Node {} is live, at {}", node.metadata.name, abbreviate_list(node.ips()));
     let remedy = "Set node.name. If that host is gone, try again once its Node is not Ready.";
     Some(Problem::new(Reason::NameTaken, cause, remedy))
-}
-
-/// An owner and a companion would share one record, and remove each other's entries.
-pub fn obstacle_to_companion(node: &Node) -> Option<Problem> {
-    is_hostlets(node).then(|| {
-        let cause = format!("Node {} is a hostlet's own, not a kubelet's", node.metadata.name);
-        Problem::new(Reason::NoKubelet, cause, "Start the kubelet, or set node.mode = \"owner\".")
-    })
 }
 
 fn taken(node: &Node) -> Problem {

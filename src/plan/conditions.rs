@@ -1,6 +1,7 @@
 //! The conditions that hostlet reports, and the Events for their changes.
 
 use crate::model::{
+    check::Outcome,
     event::Event,
     facts::{Capacity, Facts},
     node::{Condition, Node},
@@ -14,6 +15,7 @@ pub const SYNCED: &str = "HostletSynced";
 pub const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
 
 const MAX_MESSAGE: usize = 4096;
+const MAX_CHECK_MESSAGE: usize = 256;
 const MIN_MEMORY: u64 = 100 << 20;
 
 /// Ready says only that the agent is alive: cloud controllers delete Nodes that are not Ready.
@@ -42,6 +44,21 @@ pub fn synced(unapplied: &[Problem]) -> Condition {
     )
 }
 
+/// A check's condition is True while the check fails.
+pub fn of_check(kind: &str, outcome: &Outcome) -> Condition {
+    let (status, reason, message) = match outcome {
+        Outcome::Pass => (Some(false), "CheckPassed", "the check passes"),
+        Outcome::Fail(why) => (Some(true), "CheckFailed", why.as_str()),
+        Outcome::Unknown(why) => (None, "CheckUnknown", why.as_str()),
+    };
+    Condition::new(kind, status, reason, &one_line(message, MAX_CHECK_MESSAGE))
+}
+
+/// Takes the place of a pass that is too old to believe.
+pub fn expired(kind: &str) -> Condition {
+    Condition::new(kind, None, "NoRecentResult", "there is no recent result")
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Pressure {
     memory: bool,
@@ -50,8 +67,8 @@ pub struct Pressure {
 }
 
 impl Pressure {
-    /// The pressure that `facts` show. It ends only a fifth above where it begins, so a host that
-    /// hovers at a threshold does not flap.
+    /// The pressure that `facts` show. It ends only when 20% more is free than where it began, so
+    /// that a host which hovers at a threshold does not flap.
     pub fn next(self, facts: &Facts) -> Self {
         let below = |was: bool, room: Capacity, floor: u64| {
             room.available < if was { floor + floor / 5 } else { floor }
@@ -98,7 +115,7 @@ pub fn events(before: &Node, after: &Node) -> Vec<Event> {
         let message = format!("{} is {}: {}", new.r#type, new.status, new.message);
         if is_bad(new) {
             let same = old.is_some_and(|old| old.status == new.status && old.reason == new.reason);
-            (!same).then(|| Event::warning(&new.reason, &message))
+            if same { None } else { Some(Event::warning(&new.reason, &message)) }
         } else {
             old.filter(|old| old.status != new.status).map(|_| Event::normal(&new.reason, &message))
         }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::desired::HOST_LABEL;
+use super::keys::HOST_LABEL;
 use crate::model::{
     meta::Metadata,
     node::Node,
@@ -129,7 +129,6 @@ pub fn cloud_controller(nodes: &[Node], leases: &[String]) -> Option<Problem> {
             "A cloud controller may delete a hostlet's Node while its host is down: this cluster \
              has {sign}"
         ),
-        "hostlet registers again, with all that its file says. Some providers spare a Node that \
-         has node.provider_id.",
+        "hostlet registers again, with all that its file says. Most providers spare a Node whose providerID is not theirs, so leave node.provider_id at its default.",
     ))
 }

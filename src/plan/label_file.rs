@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::model::{
     declared::{Labels, MAX_LABELS},
     names::{LabelValue, QualifiedName},
-    text::one_line,
+    text::{abbreviate_list, one_line},
 };
 
 pub const FEATURE_DOMAIN: &str = "feature.node.kubernetes.io";
@@ -24,6 +24,18 @@ pub struct LabelFile {
     pub expiry: Option<Timestamp>,
     /// Each bad line's number, and what is wrong with it.
     pub faults: Vec<(usize, String)>,
+}
+
+impl LabelFile {
+    /// The first few bad lines, if there are any. `place` comes before each line's number.
+    pub fn bad_lines(&self, place: &str) -> Option<String> {
+        if self.faults.is_empty() {
+            return None;
+        }
+        Some(abbreviate_list(
+            self.faults.iter().map(|(number, fault)| format!("{place}{number}: {fault}")),
+        ))
+    }
 }
 
 pub fn read(text: &str, dialect: Dialect, now: Timestamp) -> LabelFile {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     entry::{Entry, Key},
-    record::Source,
+    record::SourceId,
     write::Change,
 };
 use crate::model::{
@@ -53,7 +53,7 @@ pub const CREATE_ATTEMPTS: [fn(&Change) -> bool; 4] = [
 ];
 
 fn is_hostlets(change: &Change) -> bool {
-    matches!(change, Change::Set(_, Source::Core | Source::Hostlet))
+    matches!(change, Change::Set(_, SourceId::Core | SourceId::Hostlet))
 }
 
 /// Splits a refused batch in two, the likelier to succeed first.
@@ -133,7 +133,7 @@ mod tests {
     use crate::model::taint::Taint;
 
     fn label(key: &str) -> Change {
-        Change::Set(Entry::label(key, ""), Source::Config)
+        Change::Set(Entry::label(key, ""), SourceId::Config)
     }
 
     #[test]
@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn the_remedy_is_a_command() {
         let change =
-            Change::Set(Entry::Taint(Taint::new("a/b", "c", "NoSchedule")), Source::Config);
+            Change::Set(Entry::Taint(Taint::new("a/b", "c", "NoSchedule")), SourceId::Config);
         let refusal = Refusal { change, message: "not allowed".into() };
         let problem = problem(&"db".parse().unwrap(), &[&refusal]).unwrap();
         assert!(problem.cause.contains("NodeRestriction"));

@@ -6,13 +6,13 @@ use serde_json::{Map, Value, json};
 use super::{
     desired::Desired,
     entry::{Entry, Key},
-    record::{Record, Source},
+    record::{Record, SourceId},
 };
 use crate::model::node::Node;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
-    Set(Entry, Source),
+    Set(Entry, SourceId),
     Remove(Key),
 }
 
@@ -47,19 +47,25 @@ impl std::fmt::Display for Change {
 ///
 /// An entry that someone else has already given the desired value stays theirs.
 pub fn changes(desired: &Desired, observed: &Node, owned: &Record) -> Vec<Change> {
-    let unread = |source: &Source| source.is_among(&desired.unread);
-    let sets = desired.entries.iter().filter(|(key, (entry, source))| match owned.0.get(key) {
-        Some(recorded) if unread(recorded) && recorded > source => false,
-        Some(recorded) if recorded != source => true,
-        _ => !entry.is_on(observed),
-    });
-    let removals = owned
-        .0
-        .iter()
-        .filter(|(key, source)| !desired.entries.contains_key(key) && !unread(source));
-    sets.map(|(_, (entry, source))| Change::Set(entry.clone(), source.clone()))
-        .chain(removals.map(|(key, _)| Change::Remove(key.clone())))
-        .collect()
+    let needs_write = |key: &Key, entry: &Entry, source: &SourceId| match owned.0.get(key) {
+        // The source that last won this key may still give it, once it can be read.
+        Some(recorded)
+            if desired.is_unread(recorded) && recorded.precedence() > source.precedence() =>
+        {
+            false
+        }
+        Some(recorded) => recorded != source || !entry.is_on(observed),
+        None => desired.obsolete.contains(key) || !entry.is_on(observed),
+    };
+    let sets =
+        desired.entries.iter().filter(|(key, (entry, source))| needs_write(key, entry, source));
+    let sets = sets.map(|(_, (entry, source))| Change::Set(entry.clone(), source.clone()));
+
+    let recorded =
+        owned.0.iter().filter(|(_, source)| !desired.is_unread(source)).map(|(key, _)| key);
+    let unrecorded = desired.obsolete.iter().filter(|key| !owned.0.contains_key(key));
+    let removals = recorded.chain(unrecorded).filter(|key| !desired.entries.contains_key(key));
+    sets.chain(removals.cloned().map(Change::Remove)).collect()
 }
 
 /// The conditions that are already right. Setting them again is the status heartbeat.
@@ -81,7 +87,7 @@ pub fn apply(observed: &Node, owned: &Record, changes: &[Change], now: Timestamp
             Change::Remove(key) => key.remove_from(&mut node),
         }
         match change {
-            Change::Set(_, Source::Core) | Change::Remove(_) => record.0.remove(&change.key()),
+            Change::Set(_, SourceId::Core) | Change::Remove(_) => record.0.remove(&change.key()),
             Change::Set(_, source) => record.0.insert(change.key(), source.clone()),
         };
     }
@@ -95,7 +101,7 @@ pub fn creation(desired: &Desired, include: impl Fn(&Change) -> bool, now: Times
     let owned = Record::default();
     let registration = desired.registration_taints.iter().cloned().map(Entry::Taint);
     let mut changes = changes(desired, &empty, &owned);
-    changes.extend(registration.map(|taint| Change::Set(taint, Source::Core)));
+    changes.extend(registration.map(|taint| Change::Set(taint, SourceId::Core)));
     changes.retain(include);
     apply(&empty, &owned, &changes, now)
 }
@@ -111,8 +117,12 @@ fn difference(before: &Value, after: &Value) -> Value {
     let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else {
         return after.clone();
     };
-    let removed = before.keys().filter(|key| !after.contains_key(*key));
-    let mut patch: Map<String, Value> = removed.map(|key| (key.clone(), Value::Null)).collect();
+    let mut patch = Map::new();
+    for (key, old) in before.iter().filter(|(key, _)| !after.contains_key(*key)) {
+        // Key by key, since `before` may hold only a part of the stored map.
+        let removal = if old.is_object() { difference(old, &json!({})) } else { Value::Null };
+        patch.insert(key.clone(), removal);
+    }
     for (key, new) in after {
         match before.get(key) {
             Some(old) if old == new => None,
@@ -132,7 +142,7 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-    fn desire(source: Source, entries: impl IntoIterator<Item = Entry>) -> Desired {
+    fn desire(source: SourceId, entries: impl IntoIterator<Item = Entry>) -> Desired {
         let mut desired = Desired::empty("n".parse().unwrap());
         desired.add(&source, entries);
         desired
@@ -178,12 +188,12 @@ mod tests {
                 random_entry(rng, "ours").key().remove_from(&mut node);
 
                 let entries: Vec<_> = (0..rng.u8(..8)).map(|_| random_entry(rng, "ours")).collect();
-                let desired = desire(Source::Config, entries);
+                let desired = desire(SourceId::Config, entries);
                 node = synced(&desired, &node);
                 assert!(desired.entries.values().all(|(entry, _)| entry.is_on(&node)), "{seed}");
                 assert_eq!(pending(&desired, &node), [], "seed {seed}");
             }
-            assert_eq!(synced(&desire(Source::Config, []), &node), theirs, "seed {seed}");
+            assert_eq!(synced(&desire(SourceId::Config, []), &node), theirs, "seed {seed}");
         }
     }
 
@@ -192,27 +202,27 @@ mod tests {
         let label = Entry::label("role", "db");
         let mut node = Node::named("n");
         label.set_on(&mut node, NOW);
-        let node = synced(&desire(Source::Config, [label.clone()]), &node);
-        assert!(label.is_on(&synced(&desire(Source::Config, []), &node)));
+        let node = synced(&desire(SourceId::Config, [label.clone()]), &node);
+        assert!(label.is_on(&synced(&desire(SourceId::Config, []), &node)));
     }
 
     #[test]
     fn an_unread_source_keeps_its_entries() {
-        let node = synced(&desire(Source::Config, [Entry::label("a", 1)]), &Node::named("n"));
+        let node = synced(&desire(SourceId::Config, [Entry::label("a", 1)]), &Node::named("n"));
         for fallback in [None, Some(Entry::label("a", 2))] {
-            let mut desired = desire(Source::Hostlet, fallback);
-            desired.unread.insert(Source::Config);
+            let mut desired = desire(SourceId::Hostlet, fallback);
+            desired.unread.insert(SourceId::Config, true);
             assert_eq!(pending(&desired, &node), []);
         }
     }
 
     #[test]
     fn a_registration_taint_is_set_once_and_never_removed() {
-        let mut desired = desire(Source::Config, []);
+        let mut desired = desire(SourceId::Config, []);
         desired.registration_taints = vec![Taint::new("new", "", "NoSchedule")];
         let created = creation(&desired, |_| true, NOW);
         assert_eq!(created.spec.taints, desired.registration_taints);
-        assert_eq!(pending(&desire(Source::Config, []), &created), []);
+        assert_eq!(pending(&desire(SourceId::Config, []), &created), []);
         assert_eq!(pending(&desired, &Node::named("n")), []);
     }
 
@@ -221,7 +231,7 @@ mod tests {
         let theirs =
             json!({"key": "t", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z"});
         let node = json!({"metadata": {"name": "n"}, "spec": {"taints": [theirs]}});
-        let desired = desire(Source::Config, [Entry::Taint(Taint::new("a", "", "NoSchedule"))]);
+        let desired = desire(SourceId::Config, [Entry::Taint(Taint::new("a", "", "NoSchedule"))]);
         let node = synced(&desired, &serde_json::from_value(node).unwrap());
         assert_eq!(json!(node)["spec"]["taints"][0], theirs);
     }

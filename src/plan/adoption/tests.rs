@@ -2,8 +2,8 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::{
-    model::node::Address,
-    plan::{conditions, desired::Desired, entry::Entry, record::Source, write},
+    model::node::{Address, NodeInfo},
+    plan::{conditions, desired::Desired, entry::Entry, record::SourceId, write},
 };
 
 struct Process {
@@ -32,26 +32,32 @@ impl Process {
     /// The Node as this process writes it.
     fn register(&mut self) -> Node {
         let mut desired = Desired::empty("n".parse().unwrap());
-        desired.add_info(&self.system, None);
+        let info = NodeInfo {
+            machine_id: self.system.machine_id.clone(),
+            boot_id: self.system.boot_id.clone(),
+            kubelet_version: format!("v1.34.0{VERSION_MARK}0.1.0"),
+            ..NodeInfo::default()
+        };
         let addresses = vec![Address::internal(self.address[0])];
         let holder = Entry::annotation(HOLDER_ANNOTATION, &self.holder);
-        desired.add(&Source::Core, [holder, Entry::Addresses(addresses)]);
+        desired
+            .add(&SourceId::Core, [holder, Entry::Addresses(addresses), Entry::Info(info.into())]);
         self.claim.confirmed(&Node::default());
         write::creation(&desired, |_| true, Timestamp::UNIX_EPOCH)
     }
 
-    fn judge(&mut self, node: &Node, renewing: bool) -> Result<(), Problem> {
+    fn may_write(&mut self, node: &Node, renewing: bool) -> Result<(), Problem> {
         let me = ProcessIdentity {
             holder: &self.holder,
             system: &self.system,
             addresses: &self.address,
             last_boot_id: self.last_boot_id,
         };
-        self.claim.judge(&me, node, renewing)
+        self.claim.may_write(&me, node, renewing)
     }
 
     fn takes(&mut self, node: &Node) -> bool {
-        self.judge(node, true).is_ok()
+        self.may_write(node, true).is_ok()
     }
 }
 
@@ -98,8 +104,8 @@ fn twins_that_cannot_be_told_apart_settle_on_the_first() {
 fn a_holder_that_was_cut_off_yields() {
     let mut first = process("a", "boot1", 1);
     first.register();
-    let verdict = first.judge(&process("b", "boot2", 2).register(), false);
-    assert!(matches!(verdict, Err(problem) if problem.cause.contains("10.0.0.2")));
+    let result = first.may_write(&process("b", "boot2", 2).register(), false);
+    assert!(matches!(result, Err(problem) if problem.cause.contains("10.0.0.2")));
 }
 
 #[test]
@@ -135,8 +141,8 @@ fn a_kubelets_node_is_never_taken() {
     let mut me = process("m", "boot", 1);
     let mut node = me.register();
     node.status.node_info.kubelet_version = "v1.34.3".into();
-    let verdict = me.judge(&node, true);
-    assert!(matches!(verdict, Err(problem) if problem.remedy.contains("companion")));
+    let result = me.may_write(&node, true);
+    assert!(matches!(result, Err(problem) if problem.remedy.contains("companion")));
 }
 
 #[test]

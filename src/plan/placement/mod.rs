@@ -11,6 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr};
 
 use self::{
     rule::Rule,
@@ -23,13 +24,26 @@ use crate::model::{
     text::{abbreviate_list, one_line},
 };
 
-pub type Nodes = HashMap<InternedStr, NodeSummary>;
+pub type Nodes = HashMap<String, NodeSummary>;
+
+/// The reason of a set's Ready condition while that is False.
+#[derive(Debug, Clone, Copy, PartialEq, EnumString, IntoStaticStr)]
+pub enum NotReady {
+    Applying,
+    Conflict,
+    Deleting,
+    HoldingStill,
+    InvalidSpec,
+    SelectsOwnOutput,
+    TooFewNodes,
+    WriteFailed,
+}
 
 /// One set, and what it needs to know of the rest.
 pub struct PlacementInput<'a> {
     pub set: &'a NodeSet,
     /// The error is a reason and a message for why the spec is not acted on.
-    pub rule: Result<&'a Rule, (&'static str, String)>,
+    pub rule: Result<&'a Rule, (NotReady, String)>,
     pub nodes: &'a Nodes,
     /// Whether another set records this entry on this Node.
     pub is_shared: &'a dyn Fn(&InternedStr, &EntryDigest) -> bool,
@@ -55,7 +69,10 @@ impl PlacementInput<'_> {
             _ if self.set.metadata.deletion_timestamp.is_some() => {
                 status.members.clear();
                 (status.applied, edits) = self.entries(&status.members, None, &mut conflicts);
-                Err(("Deleting", self.last_error.unwrap_or("its entries are being removed").into()))
+                Err((
+                    NotReady::Deleting,
+                    self.last_error.unwrap_or("its entries are being removed").into(),
+                ))
             }
             Err(fault) => Err(fault.clone()),
             Ok(rule) => {
@@ -64,20 +81,24 @@ impl PlacementInput<'_> {
                 (status.applied, edits) = self.entries(&status.members, Some(rule), &mut conflicts);
                 let have = status.members.len();
                 let want = rule.spec.replicas.unwrap_or(0);
-                match (outage, self.last_error.filter(|_| !edits.is_empty())) {
-                    (Some(outage), _) => Err(("HoldingStill", outage)),
-                    (_, Some(last_error)) => Err(("WriteFailed", last_error.into())),
+                match (outage, self.last_error) {
+                    (Some(outage), _) => Err((NotReady::HoldingStill, outage)),
+                    (_, Some(last_error)) if !edits.is_empty() => {
+                        Err((NotReady::WriteFailed, last_error.into()))
+                    }
                     _ if !conflicts.is_empty() => Err((
-                        "Conflict",
+                        NotReady::Conflict,
                         format!(
                             "another writer has another value for {}",
                             abbreviate_list(&conflicts)
                         ),
                     )),
                     _ if have < want => {
-                        Err(("TooFewNodes", format!("only {have} of {want} Nodes qualify")))
+                        Err((NotReady::TooFewNodes, format!("only {have} of {want} Nodes qualify")))
                     }
-                    _ if !edits.is_empty() => Err(("Applying", "Nodes are being changed".into())),
+                    _ if !edits.is_empty() => {
+                        Err((NotReady::Applying, "Nodes are being changed".into()))
+                    }
                     _ => Ok(()),
                 }
             }
@@ -85,7 +106,7 @@ impl PlacementInput<'_> {
         let ready = match verdict {
             Ok(()) => Condition::new(READY, true, "Applied", "every member has the template"),
             Err((reason, message)) => {
-                Condition::new(READY, false, reason, &one_line(&message, 1024))
+                Condition::new(READY, false, reason.into(), &one_line(&message, 1024))
             }
         };
         if !status.conditions.contains(&ready) {
@@ -116,7 +137,8 @@ impl PlacementInput<'_> {
         let old = &self.set.status.members;
         let stays = |name: &&InternedStr| {
             rule.qualified.contains(*name)
-                || hold_still && self.nodes.get(*name).is_some_and(|node| rule.selects(node))
+                || hold_still
+                    && self.nodes.get(name.as_str()).is_some_and(|node| rule.selects(node))
         };
         let staying = old.iter().filter(stays);
         let in_turn = staying.chain(rule.qualified.iter().filter(|name| !old.contains(*name)));
@@ -126,7 +148,7 @@ impl PlacementInput<'_> {
             blocked.is_none()
         };
         let members: BTreeSet<InternedStr> = in_turn
-            .filter_map(|name| self.nodes.get(name))
+            .filter_map(|name| self.nodes.get(name.as_str()))
             .filter(fits)
             .take(replicas)
             .map(|node| node.name.clone())
@@ -149,10 +171,13 @@ impl PlacementInput<'_> {
             recorded.iter().flat_map(|applied| &applied.nodes).chain(members).collect();
         let mut record = BTreeMap::<BTreeSet<EntryDigest>, BTreeSet<InternedStr>>::new();
         let mut edits = Vec::new();
-        for node in names.into_iter().filter_map(|name| self.nodes.get(name)) {
+        for node in names.into_iter().filter_map(|name| self.nodes.get(name.as_str())) {
             let name = &node.name;
             let mut kept = BTreeSet::new();
-            let template = rule.filter(|_| members.contains(name)).map(|rule| &rule.template);
+            let template = match rule {
+                Some(rule) if members.contains(name) => Some(&rule.template),
+                _ => None,
+            };
             let mut edit = Edit { node: name.clone(), ..Edit::default() };
             for digest in self.set.status.recorded_on(name).filter(|digest| node.has(digest)) {
                 if template.is_some_and(|template| template.contains_key(digest)) {
@@ -169,14 +194,16 @@ impl PlacementInput<'_> {
                     kept.insert(digest.clone());
                     edit.add.push(entry.clone());
                 } else if !kept.contains(digest) && (self.is_shared)(name, digest) {
-                    // Two sets that agree both hold it, and the last to let go removes it.
+                    // Two sets that agree both record the entry, and the last to drop it removes it.
                     kept.insert(digest.clone());
                 }
             }
             if !kept.is_empty() {
                 record.entry(kept).or_default().insert(name.clone());
             }
-            edits.extend((!edit.add.is_empty() || !edit.remove.is_empty()).then_some(edit));
+            if !edit.add.is_empty() || !edit.remove.is_empty() {
+                edits.push(edit);
+            }
         }
         (record.into_iter().map(|(entries, nodes)| Applied { entries, nodes }).collect(), edits)
     }

@@ -45,7 +45,7 @@ impl Rule {
             spec,
         };
         for node in nodes {
-            rule.notice(None, Some(node));
+            rule.apply_change(None, Some(node));
         }
         rule
     }
@@ -59,7 +59,7 @@ impl Rule {
     }
 
     /// Takes in a change to one Node. Returns whether the set may have to act on it.
-    pub fn notice(&mut self, old: Option<&NodeSummary>, new: Option<&NodeSummary>) -> bool {
+    pub fn apply_change(&mut self, old: Option<&NodeSummary>, new: Option<&NodeSummary>) -> bool {
         let [old, new] = [old, new].map(|node| node.filter(|node| self.selects(node)));
         if let Some(old) = old {
             self.candidates -= 1;
@@ -69,7 +69,9 @@ impl Rule {
         if let Some(new) = new {
             self.candidates += 1;
             self.lost.extend(new.lost_at.map(|at| (new.name.clone(), at)));
-            self.qualified.extend(self.qualifies(new).then(|| new.name.clone()));
+            if self.qualifies(new) {
+                self.qualified.insert(new.name.clone());
+            }
         }
         let Some((old, new)) = old.zip(new) else { return old.or(new).is_some() };
         self.qualifies(old) != self.qualifies(new)
@@ -77,22 +79,25 @@ impl Rule {
             || self.template.keys().any(|digest| old.get(&digest.key) != new.get(&digest.key))
     }
 
-    /// Why a counted set must hold still: so many Nodes are gone that the fault is likelier the
-    /// network's.
+    /// Why a set with `replicas` must replace no member: so many of its Nodes were lost together
+    /// that the fault is more likely in the network than in them.
     pub fn outage(&self) -> Option<String> {
         let least = 3.max(self.candidates * 55 / 100 + 1);
-        self.spec.replicas.filter(|_| self.lost.len() >= least)?;
+        if self.spec.replicas.is_none() || self.lost.len() < least {
+            return None;
+        }
         let mut times: Vec<Timestamp> = self.lost.values().copied().collect();
         times.sort();
         let at_once =
             times.windows(least).any(|run| run[least - 1].duration_since(run[0]) <= AT_ONCE);
-        at_once.then(|| {
-            format!(
-                "{} of {} candidates lost Ready at once, so no member is replaced",
-                times.len(),
-                self.candidates
-            )
-        })
+        if !at_once {
+            return None;
+        }
+        Some(format!(
+            "{} of {} candidates lost Ready at once, so no member is replaced",
+            times.len(),
+            self.candidates
+        ))
     }
 }
 

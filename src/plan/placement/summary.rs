@@ -1,10 +1,8 @@
 //! A Node in the little memory that placement needs of it, and the patches made from that.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     model::{
@@ -16,11 +14,14 @@ use crate::{
     plan::{
         conditions::READY,
         entry::{Entry, Key},
+        write,
     },
 };
 
 /// A longer annotation is known by its digest.
 const MAX_VALUE: usize = 64;
+/// Stands for a value that is being replaced or removed. No template has it, so it always differs.
+const PLACEHOLDER: &str = "\0";
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(from = "Node")]
@@ -129,32 +130,26 @@ impl NodeSummary {
         let is_free = |entry: &&Entry| {
             self.get(&entry.key().to_string()).is_none_or(|there| removed.contains(&there))
         };
-        let added = edit.add.iter().filter(is_free).map(|entry| (entry.key(), Some(entry)));
-        let changes: BTreeMap<Key, _> = removed
-            .iter()
-            .filter_map(|digest| Some((Key::parse(&digest.key)?, None)))
-            .chain(added)
-            .collect();
-        let mut patch = json!({"metadata": {"resourceVersion": self.metadata.resource_version}});
-        let mut taints = self.taints.clone();
-        for (key, entry) in &changes {
-            let value = match entry {
-                Some(Entry::Label(_, value) | Entry::Annotation(_, value)) => json!(value),
-                _ => Value::Null,
-            };
-            match key {
-                Key::Label(key) => patch["metadata"]["labels"][key] = value,
-                Key::Annotation(key) => patch["metadata"]["annotations"][key] = value,
-                Key::Taint(identity) => {
-                    taints.retain(|taint| taint.identity() != *identity);
-                    if let Some(Entry::Taint(taint)) = entry {
-                        taints.push(taint.clone());
-                    }
-                    patch["spec"]["taints"] = json!(taints);
-                }
-                _ => {}
-            }
+        let added: Vec<&Entry> = edit.add.iter().filter(is_free).collect();
+        if removed.is_empty() && added.is_empty() {
+            return None;
         }
-        (!changes.is_empty()).then_some(patch)
+
+        // The part of the Node that the edit touches. The values of what goes do not matter.
+        let mut before = Node { metadata: self.metadata.clone(), ..Node::default() };
+        before.spec.taints.clone_from(&self.taints);
+        let mut after = before.clone();
+        for key in removed.iter().filter_map(|digest| Key::parse(&digest.key)) {
+            key.remove_from(&mut after);
+            match key {
+                Key::Label(key) => before.metadata.labels.insert(key, PLACEHOLDER.into()),
+                Key::Annotation(key) => before.metadata.annotations.insert(key, PLACEHOLDER.into()),
+                _ => None,
+            };
+        }
+        for entry in added {
+            entry.set_on(&mut after, Timestamp::UNIX_EPOCH);
+        }
+        Some(write::patch(&before, &after))
     }
 }

@@ -48,7 +48,7 @@ impl World {
             .nodes
             .values()
             .map(|node| NodeSummary::deserialize(node).unwrap())
-            .map(|node| (node.name.clone(), node))
+            .map(|node| (node.name.to_string(), node))
             .collect();
         let rule = Rule::new(Spec::read(&self.sets[index].spec).unwrap(), nodes.values());
         let is_shared = |node: &InternedStr, digest: &EntryDigest| {
@@ -66,7 +66,7 @@ impl World {
         }
         .plan(Timestamp::UNIX_EPOCH);
         for edit in plan.edits.iter().take(edits) {
-            self.patch(&edit.node, &nodes[&edit.node].patch(edit).unwrap());
+            self.patch(&edit.node, &nodes[edit.node.as_str()].patch(edit).unwrap());
         }
         std::mem::replace(&mut self.sets[index].status, plan.status.clone()) != plan.status
             || !plan.edits.is_empty()
