@@ -47,6 +47,21 @@ impl Pool {
         };
         timeout(deadline, queued).await.unwrap_or(Err(Stalled))
     }
+
+    /// For a job that leaves its thread unfit for other work. The caller sets the deadline.
+    #[expect(clippy::disallowed_methods, reason = "the one place that starts blocking work")]
+    pub async fn run_on_new_thread<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> std::io::Result<T> {
+        let permit = self.0.clone().acquire_owned().await.or(Err(Stalled))?;
+        let (sender, result) = tokio::sync::oneshot::channel();
+        std::thread::Builder::new().spawn(move || {
+            let _held_until_the_job_ends = permit;
+            let _ = sender.send(job());
+        })?;
+        Ok(result.await.or(Err(Stalled))?)
+    }
 }
 
 #[cfg(test)]

@@ -1,17 +1,23 @@
 //! The folder in which a service keeps what must outlive it.
 
+#![expect(clippy::disallowed_methods, reason = "its own methods are banned outside pools")]
+
 use std::{
     env,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, fchown},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use crate::model::problem::{Problem, Reason};
+use crate::model::{
+    format::check_version,
+    problem::{Problem, Reason},
+};
 
-const SYSTEM_DIR: &str = "/var/lib/hostlet";
+/// A write waits for the disk, which on a busy database host can take a while.
+pub const WRITE_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StateDir(PathBuf);
@@ -21,10 +27,13 @@ impl StateDir {
         Self(path.into())
     }
 
-    /// The packaged service's folder, unless this user could neither find nor create it.
-    pub fn usual() -> Self {
-        let system = nix::unistd::geteuid().is_root() || Path::new(SYSTEM_DIR).exists();
-        Self::personal().filter(|_| !system).unwrap_or_else(|| Self::at(SYSTEM_DIR))
+    /// A packaged service's folder, unless this user could neither find nor create it.
+    pub fn packaged_or_personal(packaged: &str) -> Self {
+        let is_usable = nix::unistd::geteuid().is_root() || Path::new(packaged).exists();
+        match Self::personal() {
+            Some(personal) if !is_usable => personal,
+            _ => Self::at(packaged),
+        }
     }
 
     /// This user's own folder, by the XDG rules.
@@ -48,8 +57,7 @@ impl StateDir {
 
     /// Creates the folder, and keeps other processes out of it until the result is dropped.
     pub fn lock(&self) -> Result<File, Problem> {
-        // A child that a killed agent had just forked holds the lock until it has started its
-        // program.
+        // A killed agent may have just forked a command, which holds the lock until its exec.
         for _ in 0..25 {
             match self.try_lock() {
                 Err(problem) if problem.reason == Reason::AlreadyRunning => {
@@ -95,9 +103,31 @@ impl StateDir {
         write().map_err(|error| self.problem(&error))
     }
 
-    /// A JSON file, unless it is missing or damaged.
-    pub fn read<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
+    /// A JSON file of format `version` or an earlier one, unless it is missing or damaged.
+    pub fn read<T: serde::de::DeserializeOwned>(
+        &self,
+        name: &str,
+        version: u32,
+    ) -> Result<Option<T>, Problem> {
+        let Ok(json) = fs::read(self.file(name)) else { return Ok(None) };
+        check_version(&json, version, &self.file(name).display().to_string())?;
+        Ok(serde_json::from_slice(&json).ok())
+    }
+
+    /// Overwrites a file in place, and does not wait for the disk. A crash may damage it.
+    pub fn write_unsynced(&self, name: &str, contents: &[u8]) -> Result<(), Problem> {
+        let write = || {
+            self.create()?;
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(self.file(name))?;
+            file.write_all(contents)?;
+            file.set_len(contents.len() as u64)
+        };
+        write().map_err(|error| self.problem(&error))
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Problem> {
@@ -105,16 +135,6 @@ impl StateDir {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.problem(&error)),
             _ => Ok(()),
         }
-    }
-
-    /// Runs `work` on another thread, since a write waits for the disk and a heartbeat must not.
-    pub async fn off_thread<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
-        let state = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(&state)).await;
-        done.map_err(|error| self.problem(&error.into()))?
     }
 
     pub fn problem(&self, error: &io::Error) -> Problem {

@@ -1,124 +1,77 @@
 //! Tells systemd that the service is ready, what it is doing, and that its loops still turn.
 
-use std::{
-    sync::{Arc, Mutex, Weak},
-    time::Duration,
-};
+use std::time::Duration;
 
 use sd_notify::NotifyState;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::timeout};
 
-use super::{signals, task::lock, timing::jittered, vitals::Monitor};
-use crate::model::{problem::Problem, text::one_line};
+use super::{
+    pool::{Pool, READ_DEADLINE},
+    task::Task,
+    timing::jittered,
+    watchdog::Watchdog,
+};
+use crate::model::text::one_line;
 
-/// Does nothing outside systemd. A failure is for systemd's own timeouts to notice.
-fn notify(state: NotifyState) {
-    let _ = sd_notify::notify(&[state]);
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Ready,
+    Stopping,
 }
 
-pub fn ready() {
-    notify(NotifyState::Ready);
+/// Does nothing outside systemd.
+pub struct Notifier {
+    status: watch::Sender<(Phase, String)>,
+    _task: Option<Task>,
 }
 
-pub fn stopping() {
-    notify(NotifyState::Stopping);
-}
-
-pub fn status(line: &str) {
-    notify(NotifyState::Status(&one_line(line, 1024)));
-}
-
-/// Runs `work` until SIGTERM or SIGINT, as a service that is ready, and that shows `headline` and
-/// its first problem as its status.
-pub async fn serve_until_stopped(
-    headline: &str,
-    monitor: &Monitor,
-    work: impl Future<Output = ()>,
-) -> Result<(), Problem> {
-    let stop = signals::stop_requested()?;
-    let show_status = async {
-        let mut board = monitor.board.subscribe();
-        loop {
-            status(
-                &monitor
-                    .board
-                    .problems()
-                    .first()
-                    .map_or(headline.to_owned(), |problem| format!("{headline}. {problem}")),
-            );
-            let _ = board.changed().await;
-        }
-    };
-    ready();
-    tokio::select! {
-        () = stop => {}
-        () = work => {}
-        () = show_status => {}
-        () = monitor.watchdog.clone().feed() => {}
-    }
-    stopping();
-    Ok(())
-}
-
-/// Knows when each loop has promised to come round again.
-#[derive(Debug, Clone, Default)]
-pub struct Watchdog(Arc<Mutex<Vec<Weak<Mutex<Instant>>>>>);
-
-/// One loop's promise. Dropping it releases the loop from the watchdog.
-#[derive(Debug)]
-pub struct WatchdogHandle(Arc<Mutex<Instant>>);
-
-impl WatchdogHandle {
-    /// Longer than the deadlines of all the work in one turn of any loop.
-    const WORK: Duration = Duration::from_secs(120);
-
-    /// Promises another beat after a wait of at most `wait` and the work that follows it.
-    pub fn beat(&self, wait: Duration) {
-        *lock(&self.0) = Instant::now() + wait + Self::WORK;
-    }
-}
-
-impl Watchdog {
-    pub fn pulse(&self) -> WatchdogHandle {
-        let pulse = WatchdogHandle(Arc::new(Mutex::new(Instant::now() + WatchdogHandle::WORK)));
-        let mut pulses = lock(&self.0);
-        pulses.retain(|pulse| pulse.strong_count() > 0);
-        pulses.push(Arc::downgrade(&pulse.0));
-        pulse
+impl Notifier {
+    pub fn start(watchdog: Watchdog) -> Self {
+        let (status, changes) = watch::channel(Default::default());
+        let socket = std::env::var_os("NOTIFY_SOCKET");
+        Self { status, _task: socket.map(|_| Task::spawn(send_changes(changes, watchdog))) }
     }
 
-    pub fn all_turning(&self) -> bool {
-        lock(&self.0).iter().filter_map(Weak::upgrade).all(|due| Instant::now() < *lock(&due))
-    }
-
-    /// Feeds systemd's watchdog for as long as no loop is overdue. Never returns.
-    pub async fn feed(self) {
-        let Some(limit) = sd_notify::watchdog_enabled() else {
-            return std::future::pending().await;
-        };
-        loop {
-            if self.all_turning() {
-                notify(NotifyState::Watchdog);
-            }
-            tokio::time::sleep(jittered(limit, 0.4..0.5)).await;
+    /// `line` is what `systemctl status` shows.
+    pub fn set(&self, phase: Phase, line: String) {
+        let status = (phase, line);
+        if *self.status.borrow() != status {
+            self.status.send_replace(status);
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn one_stuck_loop_starves_the_watchdog() {
-        let watchdog = Watchdog::default();
-        let sleeping = watchdog.pulse();
-        let stuck = watchdog.pulse();
-        sleeping.beat(Duration::from_secs(3600));
-        assert!(watchdog.all_turning());
-        tokio::time::advance(WatchdogHandle::WORK).await;
-        assert!(!watchdog.all_turning());
-        drop(stuck);
-        assert!(watchdog.all_turning());
+async fn send_changes(mut status: watch::Receiver<(Phase, String)>, watchdog: Watchdog) {
+    // A send waits while systemd's queue is full.
+    let pool = Pool::new(1);
+    let watchdog_limit = sd_notify::watchdog_enabled();
+    loop {
+        let (phase, line) = status.borrow_and_update().clone();
+        let is_alive = watchdog_limit.is_some() && watchdog.all_turning();
+        if pool.run(READ_DEADLINE, move || notify(phase, &line, is_alive)).await.is_err() {
+            continue;
+        }
+        let until_due = watchdog_limit.map_or(Duration::MAX, |limit| jittered(limit, 0.4..0.5));
+        if let Ok(Err(_closed)) = timeout(until_due, status.changed()).await {
+            return;
+        }
     }
+}
+
+/// A failure is for systemd's own timeouts to notice.
+#[expect(clippy::disallowed_methods, reason = "runs in the notifier's pool, or as a command ends")]
+pub fn notify(phase: Phase, line: &str, is_alive: bool) {
+    let line = one_line(line, 1024);
+    let mut states = vec![NotifyState::Status(&line)];
+    match phase {
+        Phase::Starting => {}
+        Phase::Ready => states.push(NotifyState::Ready),
+        Phase::Stopping => states.push(NotifyState::Stopping),
+    }
+    if is_alive {
+        states.push(NotifyState::Watchdog);
+    }
+    let _ = sd_notify::notify(&states);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tokio::task::JoinHandle;
+use tokio::{sync::watch, task::JoinHandle};
 
 /// A background task that is cancelled when this is dropped.
 #[derive(Debug)]
@@ -13,20 +13,56 @@ impl Task {
         Self(tokio::spawn(work))
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.0.is_finished()
+    pub fn id(&self) -> tokio::task::Id {
+        self.0.id()
+    }
+
+    /// Waits for it to end by itself.
+    pub async fn join(mut self) {
+        let _ = (&mut self.0).await;
     }
 
     /// Returns once the task has let go of all that it holds.
-    pub async fn cancel(mut self) {
+    pub async fn cancel(self) {
         self.0.abort();
-        let _ = (&mut self.0).await;
+        self.join().await;
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+/// A task that works on the newest request that it has been sent. The first request starts it.
+pub struct Worker<Request>(Option<(watch::Sender<Request>, Task)>);
+
+impl<Request> Default for Worker<Request> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<Request> Worker<Request> {
+    pub fn send<F>(&mut self, request: Request, start: impl FnOnce(watch::Receiver<Request>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        if let Some((requests, _)) = &self.0 {
+            requests.send_replace(request);
+        } else {
+            let (requests, receiver) = watch::channel(request);
+            self.0 = Some((requests, Task::spawn(start(receiver))));
+        }
+    }
+
+    /// Closes the channel of requests, and waits for the task to end of that.
+    pub async fn finish(self) {
+        if let Some((requests, task)) = self.0 {
+            drop(requests);
+            task.join().await;
+        }
     }
 }
 

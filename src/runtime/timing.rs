@@ -1,8 +1,42 @@
-//! Jitter, backoff and rate limits, so that a fleet never acts in step.
+//! Clocks, jitter, backoff and rate limits, so that a fleet never acts in step.
 
-use std::{ops::Range, time::Duration};
+use std::{ops::Range, sync::LazyLock, time::Duration};
 
-use tokio::time::Instant;
+use nix::time::ClockId;
+use tokio::time::{Instant, sleep_until};
+
+use crate::model::uptime::Uptime;
+
+pub fn uptime() -> Uptime {
+    // Every kernel that can run hostlet has this clock.
+    Uptime::BOOT + ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+}
+
+/// Paces a loop. The first tick comes at once.
+#[derive(Default)]
+pub struct Ticker(Option<Instant>);
+
+impl Ticker {
+    pub async fn tick(&mut self, interval: Duration) {
+        if let Some(last) = self.0 {
+            sleep_until(last + jittered(interval, 0.9..1.1)).await;
+        }
+        self.0 = Some(Instant::now());
+    }
+
+    /// Ticks at multiples of `interval` since the process started, so that all such loops share one
+    /// wake-up. That costs more than a cheap probe does. The jitter is drawn once for the process.
+    pub async fn tick_together(&mut self, interval: Duration) {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        static JITTER: LazyLock<f64> = LazyLock::new(|| 0.95 + fastrand::f64() / 10.0);
+        let period = interval.mul_f64(*JITTER);
+        let elapsed_periods = START.elapsed().div_duration_f64(period);
+        if self.0.is_some() {
+            sleep_until(*START + period.mul_f64(elapsed_periods.floor() + 1.0)).await;
+        }
+        self.0 = Some(Instant::now());
+    }
+}
 
 /// `duration` times a random factor from `factors`.
 pub fn jittered(duration: Duration, factors: Range<f64>) -> Duration {
