@@ -91,6 +91,10 @@ impl Client {
         Self { write_limit: Some(Arc::new(Mutex::new(write_limit()))), ..self.clone() }
     }
 
+    pub fn without_write_limit(&self) -> Self {
+        Self { write_limit: None, ..self.clone() }
+    }
+
     /// A clone for the heartbeat, which has a pace of its own and must not queue behind a fight.
     pub fn urgent(&self) -> Self {
         Self { urgent: true, ..self.clone() }

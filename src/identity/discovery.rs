@@ -13,6 +13,7 @@ use crate::{
         token::{KeyHash, Token},
     },
     pki::{Roots, discovery},
+    runtime::timing::Backoff,
 };
 
 /// The cluster signs for a new token within moments.
@@ -38,11 +39,12 @@ pub fn expired_token(token: &Token) -> Problem {
 pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Result<Roots, Problem> {
     let anyone = Client::new(Credential::trusting_anyone(server.clone())?);
     let deadline = Instant::now() + SIGNATURE_WAIT;
+    let mut backoff = Backoff::starting_at(Duration::from_millis(200));
     let (text, signature) = loop {
         let mut data = fetch(&anyone).await?;
         match data.remove("kubeconfig").zip(data.remove(&discovery::signature_key(token))) {
             Some(signed) => break signed,
-            None if Instant::now() < deadline => sleep(SIGNATURE_WAIT / 20).await,
+            None if Instant::now() < deadline => sleep(backoff.next(SIGNATURE_WAIT / 5)).await,
             None => return Err(expired_token(token)),
         }
     };
@@ -60,8 +62,8 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
                       is not that cluster.";
         Problem::new(Reason::WrongHash, cause, remedy)
     })?;
-    // Whoever knows the token could have added a CA to the bundle, so a pinned one must vouch for
-    // it.
+    // Whoever knows the token could have added a CA to the bundle. So the same bundle must also come
+    // from a server that a pinned CA vouches for.
     let verified = Client::new(Credential::new(server.clone(), pinned, None, None)?);
     if fetch(&verified).await?.get("kubeconfig") != Some(&text) {
         return Err(Problem::new(

@@ -8,7 +8,6 @@ use super::{
 use crate::{
     cluster::{ApiError, Client, Credential, CredentialFiles, Secret, Server, paths},
     config::{JoinConfig, TokenSource, Trust},
-    host,
     model::{
         declared::Mode,
         facts::System,
@@ -21,10 +20,19 @@ use crate::{
     runtime::state::StateDir,
 };
 
+/// The host that wants to join.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Joiner {
+    pub name: NodeName,
+    pub mode: Mode,
+    pub system: System,
+}
+
 /// Stores a new credential. `progress` is told of each step, and `waiting` of a slow approval.
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
 pub async fn join(
     join_config: &JoinConfig,
-    (name, mode): (&NodeName, Mode),
+    Joiner { name, mode, system }: &Joiner,
     state: &StateDir,
     progress: impl Fn(&str),
     waiting: impl Fn(Problem),
@@ -37,11 +45,11 @@ pub async fn join(
         )
     })?;
     let source = join_config.token.clone();
-    let token = state.off_thread(|_| read_token(source)).await?;
+    let token = store::in_pool(state, |_| read_token(source)).await?;
     let roots = match join_config.trust.clone() {
         Trust::Hashes(pins) => discovery::discover(&server, &token, &pins).await?,
         Trust::File(file) => {
-            state.off_thread(move |_| CredentialFiles::default().roots(&file)).await?
+            store::in_pool(state, move |_| CredentialFiles::default().roots(&file)).await?
         }
     };
     progress(&format!("Found the cluster at {server}."));
@@ -57,9 +65,9 @@ pub async fn join(
         ),
         _ => client.explain(name.as_str(), "read the Node", &failure),
     })?;
-    let system = host::facts::system(&System::default());
+
     if let Some(obstacle) =
-        node.and_then(|node| adoption::obstacle_to_joining(&node, mode, &system))
+        node.and_then(|node| adoption::obstacle_to_joining(&node, *mode, system))
     {
         return Err(obstacle);
     }
@@ -68,13 +76,13 @@ pub async fn join(
     let issued = signing::obtain(&client, state, name, Purpose::Client, waiting).await?;
     let cluster = client.credential();
     // A serving certificate may be another cluster's.
-    state
-        .off_thread(move |state| {
-            state.remove(store::SERVING).and_then(|()| store::save(state, &cluster, &issued))
-        })
-        .await
+    store::in_pool(state, move |state| {
+        state.remove(store::SERVING).and_then(|()| store::save(state, &cluster, &issued))
+    })
+    .await
 }
 
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
 fn read_token(source: TokenSource) -> Result<Token, Problem> {
     match source {
         TokenSource::Given(token) => Ok(token),
@@ -93,6 +101,7 @@ fn read_token(source: TokenSource) -> Result<Token, Problem> {
 }
 
 /// Stores the successor of the certificate that `client` has.
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
 pub async fn rotate(
     client: &Client,
     name: &NodeName,
@@ -101,12 +110,11 @@ pub async fn rotate(
 ) -> Result<(), Problem> {
     let current = client.credential();
     let issued = signing::obtain(client, state, name, Purpose::Client, waiting).await?;
-    state
-        .off_thread(move |state| match store::load(state) {
-            // `hostlet join` or `leave` came in between, and has the last word.
-            Ok(stored) if stored != *current => state.remove(Purpose::Client.key_file()),
-            _ if store::has_left(state) => Ok(()),
-            _ => store::save(state, &current, &issued),
-        })
-        .await
+    store::in_pool(state, move |state| match store::load(state) {
+        // `hostlet join` or `leave` came in between, and has the last word.
+        Ok(stored) if stored != *current => state.remove(store::PENDING_CLIENT_KEY),
+        _ if store::has_left(state, &mut CredentialFiles::default()) => Ok(()),
+        _ => store::save(state, &current, &issued),
+    })
+    .await
 }

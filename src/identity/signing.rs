@@ -9,11 +9,9 @@ use hyper::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::store;
 use crate::{
-    cluster::{
-        ApiError, Client, paths,
-        watch::{WatchEvent, Watcher},
-    },
+    cluster::{ApiError, Client, paths, watch::Watcher},
     model::{
         names::NodeName,
         problem::{Problem, Reason},
@@ -34,10 +32,10 @@ pub enum Purpose<'a> {
 }
 
 impl Purpose<'_> {
-    pub fn key_file(self) -> &'static str {
+    fn key_file(self) -> &'static str {
         match self {
-            Self::Client => "client.pending.key",
-            Self::Serving(_) => "serving.pending.key",
+            Self::Client => store::PENDING_CLIENT_KEY,
+            Self::Serving(_) => store::PENDING_SERVING_KEY,
         }
     }
 }
@@ -65,7 +63,8 @@ pub async fn obtain(
     waiting: impl Fn(Problem),
 ) -> Result<Issued, Problem> {
     let file = purpose.key_file();
-    let key = state.off_thread(move |state| pending_key(state, file)).await?;
+    #[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
+    let key = store::in_pool(state, move |state| store::pending_key(state, file)).await?;
     // Before 1.27, a client's request without "key encipherment" is never approved.
     let (signer, usages, names): (_, &[_], _) = match purpose {
         Purpose::Client => {
@@ -103,20 +102,10 @@ pub async fn obtain(
     let issued = issued(&request, &key);
     // A denied serving request stays the only one until the cluster drops it, so as not to nag.
     if issued.is_err() && (request.rejection().is_none() || matches!(purpose, Purpose::Client)) {
-        state.off_thread(move |state| state.remove(file)).await?;
+        #[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
+        store::in_pool(state, move |state| state.remove(file)).await?;
     }
     issued
-}
-
-fn pending_key(state: &StateDir, file: &str) -> Result<PrivateKey, Problem> {
-    if let Some(key) = std::fs::read_to_string(state.file(file))
-        .ok()
-        .and_then(|pem| PrivateKey::from_pem(&pem).ok())
-    {
-        return Ok(key);
-    }
-    let key = PrivateKey::generate()?;
-    state.write(file, key.pem().as_bytes()).map(|()| key)
 }
 
 async fn decision(client: &Client, name: &str) -> Result<SigningRequest, ApiError> {
@@ -127,10 +116,8 @@ async fn decision(client: &Client, name: &str) -> Result<SigningRequest, ApiErro
     );
     loop {
         let request = match watcher.next().await {
-            Ok(WatchEvent::Listed(mut all)) => all.pop(),
-            Ok(WatchEvent::Changed(request)) => Some(request),
-            Ok(WatchEvent::Deleted(_)) => None,
-            Err(ApiError::Unavailable { .. } | ApiError::Conflict) => continue,
+            Ok(event) => event.into_object(),
+            Err(ApiError::Unavailable { .. }) => continue,
             Err(failure) => return Err(failure),
         };
         let request = request

@@ -27,7 +27,10 @@ const CAPACITY: usize = 64;
 const CROWDED: usize = 8;
 
 #[derive(Debug, Clone, Default)]
-pub struct Recorder(Arc<(Mutex<VecDeque<Series>>, Notify)>);
+pub struct Recorder {
+    waiting: Arc<Mutex<VecDeque<Series>>>,
+    recorded: Arc<Notify>,
+}
 
 #[derive(Debug, Clone)]
 struct Series {
@@ -44,7 +47,7 @@ impl Recorder {
     }
 
     pub fn record_times(&self, subject: Reference, event: Event, times: u32) {
-        let mut waiting = lock(&self.0.0);
+        let mut waiting = lock(&self.waiting);
         let crowded = waiting.len() >= CROWDED;
         let alike = |series: &Series| {
             series.subject == subject
@@ -54,7 +57,7 @@ impl Recorder {
         let count = earlier.map_or(0, |series| series.count).saturating_add(times);
         let last = whole_seconds(Timestamp::now());
         push_bounded(&mut waiting, Series { subject, event, count, last });
-        self.0.1.notify_one();
+        self.recorded.notify_one();
     }
 
     /// Sends what is recorded, as coming from `host`. Never returns.
@@ -76,10 +79,10 @@ impl Recorder {
 
     async fn next(&self) -> Series {
         loop {
-            if let Some(series) = lock(&self.0.0).pop_front() {
+            if let Some(series) = lock(&self.waiting).pop_front() {
                 return series;
             }
-            self.0.1.notified().await;
+            self.recorded.notified().await;
         }
     }
 }
@@ -132,7 +135,7 @@ mod tests {
         for pid in 0..10_000 {
             recorder.record(Reference::default(), Event::warning("OOM", &format!("killed {pid}")));
         }
-        let waiting = lock(&recorder.0.0);
+        let waiting = lock(&recorder.waiting);
         assert_eq!(waiting.len(), CROWDED);
         assert_eq!(waiting.iter().map(|series| series.count).sum::<u32>(), 10_000);
     }

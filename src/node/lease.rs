@@ -1,12 +1,18 @@
 //! The heartbeat. It waits on nothing but its own requests.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use hyper::Method;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
 
-use super::{Context, wake::Bell};
+use super::context::{Context, NodeEvent};
 use crate::{
     cluster::{ApiError, Client, paths, retry::Retry},
     model::{
@@ -15,12 +21,16 @@ use crate::{
         node::Node,
     },
     plan::{adoption, heartbeat},
-    runtime::timing::jittered,
+    runtime::{
+        task::{Task, lock},
+        timing::jittered,
+    },
 };
 
-pub const TOPIC: &str = "lease";
 /// Leaves time for a second attempt, on a new connection, within 20 s of the last renewal.
 const DEADLINE: Duration = Duration::from_secs(5);
+/// Above the longest `Retry-After` that is obeyed.
+const LONGEST_WAIT: Duration = Duration::from_secs(90);
 
 /// Renews the Lease of one Node.
 pub struct Renewer {
@@ -47,8 +57,8 @@ impl Renewer {
         let current: Option<Lease> = client.find(&paths::node_lease(&self.node.name)).await?;
         let theirs =
             current.as_ref().is_some_and(|lease| lease.spec.holder_identity != self.holder);
-        // At first the Lease is the last holder's. Later, the Node must confirm that it is still
-        // ours.
+        // Before our first renewal, the Lease is bound to be the last holder's. After it, another
+        // name there may mean that we have lost the Node.
         if theirs && self.last_sent.is_some() {
             let node: Node = client.get(&format!("{}/{}", paths::NODES, self.node.name)).await?;
             if adoption::holder(&node) != Some(&self.holder) {
@@ -71,33 +81,72 @@ impl Renewer {
     }
 }
 
-pub(super) async fn keep_alive(context: Context, node: Reference, bell: Bell) {
-    let client = context.client.with_deadline(DEADLINE);
-    let pulse = context.monitor.watchdog.pulse();
+/// Renews a Lease until it is dropped.
+pub(super) struct LeaseLoop {
+    shared: Arc<Shared>,
+    _task: Task,
+}
+
+struct Shared {
+    /// The last renewal, or else the start of the loop.
+    alive_at: Mutex<Instant>,
+    conflict: Notify,
+}
+
+impl LeaseLoop {
+    pub fn start(context: &Context, node: Reference, delay: Duration) -> Self {
+        let shared =
+            Arc::new(Shared { alive_at: Mutex::new(Instant::now()), conflict: Notify::new() });
+        Self {
+            _task: Task::spawn(renew_for_ever(context.clone(), node, delay, shared.clone())),
+            shared,
+        }
+    }
+
+    /// Whether a rival would see the Lease as live.
+    pub fn is_renewing(&self) -> bool {
+        lock(&self.shared.alive_at).elapsed() < lease::DURATION
+    }
+
+    /// Ends when a renewal has found the Node gone, or another's.
+    pub async fn conflict(&self) {
+        self.shared.conflict.notified().await;
+    }
+}
+
+async fn renew_for_ever(context: Context, node: Reference, delay: Duration, shared: Arc<Shared>) {
+    let client = context.client.with_deadline(DEADLINE).urgent();
+    let watchdog = context.health.watchdog.register();
+    let problem = context.health.problem_slot();
     let mut renewer = Renewer::new(node, context.holder.clone());
     let mut retry = Retry::default();
     // Hosts that start or recover together are spread over the interval by their first wait.
-    let mut spread = true;
+    let mut is_spread = !delay.is_zero();
+    if is_spread {
+        sleep(delay).await;
+    }
     loop {
-        pulse.beat(Duration::from_secs(90));
+        watchdog.feed(LONGEST_WAIT);
         let started = Instant::now();
-        match renewer.renew(&client).await {
+        match Box::pin(renewer.renew(&client)).await {
             Ok(()) => {
-                context.monitor.board.clear(TOPIC);
-                context.monitor.vitals.send_modify(|vitals| vitals.last_heartbeat = Some(started));
+                *lock(&shared.alive_at) = started;
+                problem.resolve();
+                context.events.send(NodeEvent::LeaseRenewed(started.into_std()));
                 retry.reset();
-                let factors = if std::mem::take(&mut spread) { 0.1..1.0 } else { 1.0..1.04 };
+                let factors = if is_spread { 1.0..1.04 } else { 0.1..1.0 };
+                is_spread = true;
                 sleep_until(started + jittered(lease::RENEW_INTERVAL, factors)).await;
             }
-            Err(failure) => {
-                match failure {
+            Err(error) => {
+                match error {
                     ApiError::Conflict | ApiError::NotFound | ApiError::AlreadyExists => {
-                        bell.ring()
+                        shared.conflict.notify_one()
                     }
-                    _ => context.report(TOPIC, "renew the Lease", &failure),
+                    _ => problem.raise(context.explain("renew the Lease", &error)),
                 }
-                spread = true;
-                retry.wait(&client, &failure).await;
+                is_spread = false;
+                retry.wait(&client, &error).await;
             }
         }
     }

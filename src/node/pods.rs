@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{Context, wake};
+use super::{context::Context, events::Recorder};
 use crate::{
     cluster::{
         ApiError, paths,
@@ -18,19 +18,20 @@ use crate::{
         event::Event,
         meta::{Metadata, Partial},
     },
+    runtime::problems::ProblemSlot,
 };
 
-pub const TOPIC: &str = "watch this Node's pods";
-
 /// A pod is never marked Failed: its controller would only make another, as fast as it can.
-pub async fn tend(context: Context) {
+pub async fn watch_pods(context: Context, recorder: Recorder) {
+    let problem = context.health.problem_slot();
     let selector = format!("spec.nodeName={}", context.name);
     let mut watcher = Watcher::new(context.client.clone(), paths::PODS, selector);
     let mut warned = HashSet::new();
     loop {
-        let pods = match wake::news(&context, &mut watcher, TOPIC).await {
+        let pods = match context.next_event(&mut watcher, &problem, "watch this Node's pods").await
+        {
             WatchEvent::Listed(pods) => {
-                warned = &warned & &pods.iter().map(|pod| pod.metadata.uid.clone()).collect();
+                warned.retain(|uid| pods.iter().any(|pod| pod.metadata.uid == *uid));
                 pods
             }
             WatchEvent::Changed(pod) => vec![pod],
@@ -41,26 +42,26 @@ pub async fn tend(context: Context) {
         };
         for Partial { metadata: pod } in pods {
             if pod.deletion_timestamp.is_some() {
-                finish(&context, &pod).await;
+                finish_deleting(&context, &pod, &problem).await;
             } else if warned.insert(pod.uid.clone()) {
-                warn_about(&context, &pod);
+                warn_about(&context, &pod, &recorder);
             }
         }
     }
 }
 
-fn warn_about(context: &Context, pod: &Metadata) {
+fn warn_about(context: &Context, pod: &Metadata, recorder: &Recorder) {
     let message = format!(
         "Pod {}/{} is bound to {}, a hostlet Node that runs no pods, and will stay Pending. \
          Remove its nodeName.",
         pod.namespace, pod.name, context.name
     );
     warn!(reason = "NodeRunsNoPods", "{message}");
-    context.events.record(pod.reference("Pod"), Event::warning("NodeRunsNoPods", &message));
+    recorder.record(pod.reference("Pod"), Event::warning("NodeRunsNoPods", &message));
 }
 
 /// Does a kubelet's part in a deletion, without which `kubectl drain` would wait for ever.
-async fn finish(context: &Context, pod: &Metadata) {
+async fn finish_deleting(context: &Context, pod: &Metadata, problem: &ProblemSlot) {
     let path = format!("{}/{}", paths::namespaced(&pod.namespace, "pods"), pod.name);
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
     let name = format!("{}/{}", pod.namespace, pod.name);
@@ -70,7 +71,8 @@ async fn finish(context: &Context, pod: &Metadata) {
             Ok(IgnoredAny) => return info!("Finished deleting pod {name}, which never ran."),
             Err(ApiError::NotFound | ApiError::Conflict) => return,
             Err(failure @ ApiError::Refused { .. }) => {
-                return context.report(TOPIC, &format!("finish deleting pod {name}"), &failure);
+                return problem
+                    .raise(context.explain(&format!("finish deleting pod {name}"), &failure));
             }
             Err(failure) => retry.wait(&context.client, &failure).await,
         }

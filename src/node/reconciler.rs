@@ -1,390 +1,408 @@
-//! The one writer of an agent's Node: read, judge whose it is, write the difference, wait.
+//! The one writer of a Node: read it, decide whose it is, write the difference, wait.
 
-use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use hyper::Method;
+use jiff::Timestamp;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
-use tracing::info;
 
 use super::{
-    Context, lease as heartbeat, pods,
-    wake::{self, Bell},
+    context::{Context, Goal, NodeEvent, Registration},
+    lease::LeaseLoop,
     writer::Writer,
 };
 use crate::{
-    cluster::{ApiError, Credential, paths, retry::Retry},
+    cluster::{ApiError, Client, Credential, paths, retry::Retry},
     model::{
-        declared::Mode,
-        event::Event,
-        facts::System,
         lease::{self, Lease},
         meta::Reference,
-        node::{Condition, Node},
+        node::Node,
         problem::Problem,
-        text::abbreviate_list,
+        uptime::Uptime,
     },
     plan::{
-        adoption::{self, Claim, HOLDER_ANNOTATION, ProcessIdentity},
-        conditions,
-        desired::{Desired, ENDPOINT_KEY},
-        entry::{Entry, Key},
-        record::Source,
+        adoption, conditions,
+        desired_node::desired_node,
+        inputs::{Inputs, Observed},
+        keys::AGENTLESS_LABEL,
+        ownership::{Decision, Ownership},
+        record::SourceId,
+        report, write,
     },
     runtime::{
-        task::Task,
-        timing::{RateLimit, jittered},
+        problems::ProblemSlot,
+        timing::{jittered, uptime},
     },
 };
 
 const STATUS_HEARTBEAT: Duration = Duration::from_secs(300);
 /// How often a host that waits for a name looks at the holder's Lease.
 const RIVAL_POLL: Duration = Duration::from_secs(4);
-const PASS_LIMIT: Duration = Duration::from_secs(60);
-const STOP_LIMIT: Duration = Duration::from_secs(2);
+const PASS_DEADLINE: Duration = Duration::from_secs(60);
+const STOP_DEADLINE: Duration = Duration::from_secs(2);
 const CONFLICT_RETRIES: usize = 4;
-
-const REQUESTS: &str = "node";
-const STANDING: &str = "holder";
-const REFUSALS: &str = "refusals";
-
-/// What the agent wants. Sending it again, even unchanged, causes a sync.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Goal {
-    pub desired: Desired,
-    pub mode: Mode,
-    pub recreate: bool,
-    pub system: System,
-    /// Every address that the host has or advertises.
-    pub addresses: Vec<IpAddr>,
-    pub last_boot_id: Option<String>,
-    /// Counts the reloads asked for. Each is a reason to try refused entries again.
-    pub reloads: u64,
-}
 
 pub struct Reconciler {
     context: Context,
-    goal: watch::Receiver<Arc<Goal>>,
-    bell: Bell,
+    goals: watch::Receiver<Goal>,
+    /// The Node's resourceVersion as a watch last saw it. `None` if it saw no Node.
+    watched: watch::Receiver<Option<String>>,
+    cached: Cached,
+    ownership: Ownership,
     writer: Writer,
-    claim: Claim,
-    tenure: Option<Tenure>,
-    was_registered: bool,
-    /// Whether the last pass found another holder's Node.
-    saw_rival: bool,
-    server_version: Option<String>,
+    /// The Node object, while it is ours to write.
+    registered: Option<Reference>,
+    lease: Option<LeaseLoop>,
+    /// From the first Node that was read, before any write of ours.
+    last_alive: Option<Uptime>,
     heartbeat_at: Instant,
-    /// The last resourceVersions that we read or wrote. The watch need not wake us for these.
-    versions: VecDeque<String>,
-    /// What the last pass worked with.
-    basis: Option<(u64, Arc<Credential>)>,
-    unapplied: Vec<Problem>,
-    /// Slows a fight with another writer to a pace that hurts neither the server nor the journal.
-    write_limit: RateLimit,
-    log_limit: RateLimit,
-    unlogged: usize,
+    last_pass: Option<LastPass>,
+    request_problem: ProblemSlot,
+    ownership_problem: ProblemSlot,
+    refusal_problem: ProblemSlot,
 }
 
-/// The time during which one Node object is ours, and the loops that run only then.
-struct Tenure {
-    node: Reference,
-    since: Instant,
-    _loops: Vec<Task>,
+/// The server's last answer. The watch only says when it is out of date, so that a pass never
+/// plans from an event that is older than our own last write.
+enum Cached {
+    Stale,
+    Absent,
+    Node(Box<Node>),
+}
+
+/// What the last pass worked with.
+struct LastPass {
+    revision: u64,
+    resyncs: u64,
+    reloads: u64,
+    expired: Vec<SourceId>,
+    credential: Arc<Credential>,
+}
+
+impl Cached {
+    fn of(node: Option<Node>) -> Self {
+        node.map_or(Self::Absent, |node| Self::Node(Box::new(node)))
+    }
+
+    fn version(&self) -> Option<&String> {
+        match self {
+            Self::Node(node) => Some(&node.metadata.resource_version),
+            Self::Stale | Self::Absent => None,
+        }
+    }
 }
 
 impl Reconciler {
-    pub fn new(context: Context, goal: watch::Receiver<Arc<Goal>>) -> Self {
+    pub fn new(
+        context: Context,
+        goals: watch::Receiver<Goal>,
+        watched: watch::Receiver<Option<String>>,
+    ) -> Self {
         Self {
-            context,
-            goal,
-            bell: Bell::default(),
-            writer: Writer::default(),
-            claim: Claim::default(),
-            tenure: None,
-            was_registered: false,
-            saw_rival: false,
-            server_version: None,
+            goals,
+            watched,
+            cached: Cached::Stale,
+            ownership: Ownership::default(),
+            writer: Writer::new(context.name.clone()),
+            registered: None,
+            lease: None,
+            last_alive: None,
             // Hosts that start together are spread over the interval by their first wait.
             heartbeat_at: Instant::now() + jittered(STATUS_HEARTBEAT, 0.5..1.5),
-            versions: VecDeque::new(),
-            basis: None,
-            unapplied: Vec::new(),
-            write_limit: RateLimit::new(200, Duration::from_secs(1)),
-            log_limit: RateLimit::new(30, Duration::from_secs(60)),
-            unlogged: 0,
+            last_pass: None,
+            request_problem: context.health.problem_slot(),
+            ownership_problem: context.health.problem_slot(),
+            refusal_problem: context.health.problem_slot(),
+            context,
         }
     }
 
-    /// Keeps the Node true until `stop` ends, and then says so on the Node.
-    pub async fn run(mut self, stop: impl Future) {
+    /// Saves the first read, where a list has shown the Node or its absence already.
+    pub fn starting_from(self, listed: Option<Node>) -> Self {
+        Self { cached: Cached::of(listed), ..self }
+    }
+
+    /// Keeps the Node up to date until the channel of goals is closed. It then says on the Node
+    /// that it has stopped.
+    pub async fn run(mut self) {
+        let mut goals = self.goals.clone();
         tokio::select! {
-            () = self.keep_true() => {}
-            _ = stop => {}
+            () = self.reconcile_for_ever() => {}
+            _closed = goals.wait_for(|_| false) => {}
         }
-        if self.tenure.is_some() {
-            let _ = timeout(STOP_LIMIT, self.sync(conditions::stopped())).await;
+        if self.registered.is_some() {
+            let client = self.context.client.urgent();
+            let _ = timeout(STOP_DEADLINE, Box::pin(self.sync(&client, true))).await;
         }
-        self.leave_off(None);
     }
 
-    async fn keep_true(&mut self) {
-        let pulse = self.context.monitor.watchdog.pulse();
-        let mut rings = self.bell.listen();
+    async fn reconcile_for_ever(&mut self) {
+        let watchdog = self.context.health.watchdog.register();
+        let client = self.context.client.clone();
         let mut retry = Retry::default();
-        let mut node_watch = None;
         loop {
-            pulse.beat(STATUS_HEARTBEAT * 2);
-            rings.mark_unchanged();
-            let result = timeout(PASS_LIMIT, self.sync(conditions::running())).await;
-            let result = result.unwrap_or_else(|_| Err(ApiError::unavailable("it is too slow")));
-            let caught_up = result.is_ok() && !self.goal.has_changed().unwrap_or(false);
-            self.context.monitor.vitals.send_modify(|vitals| {
-                vitals.syncs.count(result.is_ok());
-                vitals.caught_up = caught_up;
-            });
-            if let Err(failure) = result {
-                self.context.report(
-                    REQUESTS,
-                    &format!("sync Node {}", self.context.name),
-                    &failure,
-                );
-                self.claim.read_failed();
-                self.server_version = None;
-                retry.wait(&self.context.client, &failure).await;
-                continue;
-            }
-            retry.reset();
-            self.context.monitor.board.clear(REQUESTS);
-            node_watch.get_or_insert_with(|| {
-                Task::spawn(wake::watch_node(self.context.clone(), self.bell.clone()))
-            });
-            if self.log_changes() {
-                self.write_limit.acquire().await;
-            }
-            self.wait(&mut rings).await;
-        }
-    }
-
-    async fn wait(&mut self, rings: &mut watch::Receiver<Option<String>>) {
-        let due = match (&self.tenure, self.claim.is_waiting()) {
-            (Some(_), _) => {
-                self.writer.retry_at().map_or(self.heartbeat_at, |at| at.min(self.heartbeat_at))
-            }
-            (None, true) => Instant::now() + jittered(RIVAL_POLL, 0.8..1.2),
-            (None, false) => Instant::now() + STATUS_HEARTBEAT,
-        };
-        let mut board = self.context.monitor.board.subscribe();
-        while self.others_unapplied() == self.unapplied {
-            tokio::select! {
-                () = sleep_until(due) => return,
-                Ok(()) = self.goal.changed() => return,
-                // A waiting host looks only on its timer, which lets the holder act first.
-                Ok(()) = rings.changed(), if !self.claim.is_waiting() => {
-                    if rings.borrow().as_ref().is_none_or(|seen| !self.versions.contains(seen)) {
-                        return;
-                    }
+            watchdog.feed(STATUS_HEARTBEAT * 2);
+            let turn = self.context.passes.clone().acquire_owned().await;
+            let result = timeout(PASS_DEADLINE, Box::pin(self.sync(&client, false))).await;
+            drop(turn);
+            match result.unwrap_or_else(|_| Err(ApiError::unavailable("it is too slow"))) {
+                Ok(revision) => {
+                    retry.reset();
+                    self.request_problem.resolve();
+                    self.context.events.send(NodeEvent::Synced { revision });
+                    self.wait().await;
                 }
-                _ = board.changed() => {}
+                Err(error) => {
+                    let action = format!("sync Node {}", self.context.name);
+                    self.request_problem.raise(self.context.explain(&action, &error));
+                    self.context.events.send(NodeEvent::SyncFailed);
+                    self.ownership.claim.read_failed();
+                    retry.wait(&client, &error).await;
+                }
             }
         }
     }
 
-    /// The writer adds its own refusals to HostletSynced, fresher than the board has them.
-    fn others_unapplied(&self) -> Vec<Problem> {
-        self.context.monitor.board.unapplied_except(REFUSALS)
+    /// Returns when there may be something to write.
+    async fn wait(&mut self) {
+        if self.ownership.claim.is_waiting() {
+            // It ignores the watch, which lets the holder act first on a deleted Node.
+            tokio::time::sleep(jittered(RIVAL_POLL, 0.8..1.2)).await;
+            self.cached = Cached::Stale;
+            return;
+        }
+        let due = self.writer.retry_at().map_or(self.heartbeat_at, |at| at.min(self.heartbeat_at));
+        while Instant::now() < due && !self.has_new_goal() {
+            let next_expiry = self.next_expiry().map_or(due, |at| at.min(due));
+            let lease_conflict = async {
+                match &self.lease {
+                    Some(lease) => lease.conflict().await,
+                    None => std::future::pending().await,
+                }
+            };
+            let is_stale = tokio::select! {
+                () = sleep_until(next_expiry) => false,
+                Ok(()) = self.goals.changed() => false,
+                Ok(()) = self.watched.changed() => self.watched.borrow().as_ref() != self.cached.version(),
+                () = lease_conflict => true,
+            };
+            if is_stale {
+                self.cached = Cached::Stale;
+                return;
+            }
+        }
     }
 
-    async fn sync(&mut self, running: Condition) -> Result<(), ApiError> {
-        let goal = self.goal.borrow_and_update().clone();
-        let credential = self.context.client.credential();
-        let basis = self.basis.replace((goal.reloads, credential.clone()));
-        if basis.is_some_and(|(reloads, used)| {
-            reloads != goal.reloads || !Arc::ptr_eq(&used, &credential)
-        }) {
-            self.writer.retry_now();
-        }
-        self.unapplied = self.others_unapplied();
-        for _ in 0..CONFLICT_RETRIES {
-            match self.pass(&goal, &running).await {
-                Err(ApiError::Conflict | ApiError::AlreadyExists | ApiError::NotFound) => {}
+    fn has_new_goal(&self) -> bool {
+        let goal = self.goals.borrow();
+        self.last_pass.as_ref().is_none_or(|last| {
+            (last.revision, last.resyncs, last.reloads)
+                != (goal.revision, goal.resyncs, goal.reloads)
+                || last.expired != self.expired(&goal.inputs, uptime())
+        })
+    }
+
+    fn expired(&self, inputs: &Inputs, now: Uptime) -> Vec<SourceId> {
+        let expired =
+            inputs.reports().filter(|(_, report)| report.has_expired(self.last_alive, now));
+        expired.map(|(source, _)| source.clone()).collect()
+    }
+
+    fn next_expiry(&self) -> Option<Instant> {
+        let now = uptime();
+        let goal = self.goals.borrow();
+        let expiries =
+            goal.inputs.reports().filter_map(|(_, report)| report.expires_at(self.last_alive));
+        let next = expiries.filter(|expiry| *expiry > now).min()?;
+        Instant::now().checked_add(next.duration_since(now))
+    }
+
+    /// Returns the revision of the goal that the Node now has.
+    async fn sync(&mut self, client: &Client, stopping: bool) -> Result<u64, ApiError> {
+        let mut conflicts = 0;
+        loop {
+            match self.pass(client, stopping).await {
+                Err(ApiError::Conflict | ApiError::AlreadyExists | ApiError::NotFound)
+                    if conflicts < CONFLICT_RETRIES =>
+                {
+                    conflicts += 1;
+                }
                 result => return result,
             }
         }
-        self.pass(&goal, &running).await
     }
 
-    async fn pass(&mut self, goal: &Goal, running: &Condition) -> Result<(), ApiError> {
-        let client = self.context.client.clone();
-        let heartbeat = self.heartbeat_at <= Instant::now();
-        let path = paths::node(&self.context.name);
-        let (found, ()) =
-            tokio::try_join!(client.find::<Node>(&path), self.learn_version(heartbeat))?;
-        let desired = self.complete(goal, running);
-        let mut node = match found {
-            Some(node) => node,
-            None => match self.obstacle_to_creating(goal) {
-                Some(problem) => {
-                    self.leave_off(Some(problem));
-                    return Ok(());
-                }
-                None => {
-                    let created = self.writer.create(&client, &desired, &self.unapplied).await?;
-                    self.begin_tenure(goal, &created, "Registered");
-                    self.record_events(&Node::default(), &created);
-                    created
-                }
-            },
-        };
-        self.note_version(&node);
-        if let Some(problem) = self.obstacle_to_writing(goal, &node).await? {
-            self.saw_rival = adoption::is_hostlets(&node);
-            self.leave_off(Some(problem));
-            return Ok(());
+    /// The cache is left stale unless the pass succeeds.
+    async fn pass(&mut self, client: &Client, stopping: bool) -> Result<u64, ApiError> {
+        let is_heartbeat = self.heartbeat_at <= Instant::now();
+        let (mut node, server_version) = self.read(is_heartbeat).await?;
+        let goal = self.take_goal(node.as_ref());
+        let inputs = &goal.inputs;
+
+        if let Some(node) = &node
+            && self.ownership.claim.is_waiting()
+            && adoption::is_hostlets(node)
+        {
+            let lease: Option<Lease> = client.find(&paths::node_lease(&node.metadata.name)).await?;
+            self.ownership.claim.observed(node, lease.as_ref(), Instant::now().into_std());
         }
-        // Our own Node's heartbeat resumes even if every write to the Node itself fails.
-        if !self.claim.is_waiting() {
-            self.begin_tenure(goal, &node, "Resumed");
+        let renewing = self.lease.as_ref().is_some_and(LeaseLoop::is_renewing);
+        match self.ownership.decide(inputs, node.as_ref(), &self.context.holder, renewing) {
+            Decision::Write => {
+                let observed =
+                    Observed { server_version: &server_version, stopping, ..Observed::default() };
+                let restate = is_heartbeat && !inputs.role.is_agentless();
+                node = Some(self.write(client, inputs, observed, node, restate).await?);
+            }
+            Decision::RemoveAgentlessLabel => {
+                self.release(None);
+                self.remove_agentless_label(node.unwrap_or_default()).await?;
+                return Box::pin(self.pass(client, stopping)).await;
+            }
+            Decision::Skip => self.release(None),
+            Decision::Blocked(problem) => self.release(Some(problem)),
         }
-        let before = node.clone();
-        let result =
-            self.writer.update(&client, &desired, &self.unapplied, &mut node, heartbeat).await;
-        self.note_version(&node);
-        if adoption::holder(&node) == Some(&self.context.holder) {
-            self.claim.confirmed(&node);
-            self.begin_tenure(goal, &node, "Adopted");
-        }
-        self.record_events(&before, &node);
-        self.context.monitor.board.set(REFUSALS, self.writer.problem(&desired));
-        if heartbeat && result.is_ok() {
+        if is_heartbeat {
             self.heartbeat_at = Instant::now() + jittered(STATUS_HEARTBEAT, 1.0..1.1);
         }
-        result
+        self.cached = Cached::of(node);
+        Ok(goal.revision)
     }
 
-    /// Asks again with each status heartbeat, and after any failure, which may be an upgrade.
-    async fn learn_version(&mut self, refresh: bool) -> Result<(), ApiError> {
-        if refresh || self.server_version.is_none() {
-            self.server_version = Some(self.context.client.version().await?.to_string());
+    /// The Node, and the server's version.
+    async fn read(&mut self, is_heartbeat: bool) -> Result<(Option<Node>, Arc<str>), ApiError> {
+        let is_resync =
+            self.last_pass.as_ref().is_some_and(|last| last.resyncs != self.goals.borrow().resyncs);
+        // No watch covers a Node that is another's, so only a read can show that it has gone.
+        let must_read = is_resync || is_heartbeat && self.registered.is_none();
+        let cached = std::mem::replace(&mut self.cached, Cached::Stale);
+        let client = &self.context.client;
+        let node = async {
+            match cached {
+                Cached::Node(node) if !must_read => Ok(Some(*node)),
+                Cached::Absent if !must_read => Ok(None),
+                _ => client.find(&paths::node(&self.context.name)).await,
+            }
+        };
+        tokio::try_join!(node, client.version())
+    }
+
+    fn take_goal(&mut self, node: Option<&Node>) -> Goal {
+        let goal = self.goals.borrow_and_update().clone();
+        let now = uptime();
+        let system = goal.inputs.role.host().map(|host| &host.system);
+        self.last_alive.get_or_insert_with(|| {
+            node.map_or(now, |node| report::last_alive(node, system, now, Timestamp::now()))
+        });
+
+        let credential = self.context.client.credential();
+        let may_succeed_now = |last: &LastPass| {
+            last.reloads != goal.reloads || !Arc::ptr_eq(&last.credential, &credential)
+        };
+        if self.last_pass.as_ref().is_some_and(may_succeed_now) {
+            self.writer.retry_now();
         }
-        Ok(())
+        let Goal { revision, resyncs, reloads, .. } = goal;
+        let expired = self.expired(&goal.inputs, now);
+        self.last_pass = Some(LastPass { revision, resyncs, reloads, expired, credential });
+        goal
     }
 
-    fn complete(&self, goal: &Goal, running: &Condition) -> Desired {
-        let mut desired = goal.desired.clone();
-        desired.add(&Source::Hostlet, [Entry::Condition(running.clone())]);
-        if goal.mode == Mode::Owner {
-            desired.add_info(&goal.system, self.server_version.as_deref());
-            desired.add(
-                &Source::Hostlet,
-                [Entry::annotation(HOLDER_ANNOTATION, &self.context.holder)],
-            );
-        }
-        desired
-    }
-
-    fn obstacle_to_creating(&mut self, goal: &Goal) -> Option<Problem> {
-        let held_by_rival = std::mem::take(&mut self.saw_rival);
-        adoption::obstacle_to_creating(
-            &self.context.name,
-            goal.mode,
-            self.was_registered && !goal.recreate,
-            held_by_rival,
-        )
-    }
-
-    async fn obstacle_to_writing(
+    /// Returns the server's last answer. With `restate`, unchanged conditions are written too.
+    async fn write(
         &mut self,
-        goal: &Goal,
-        node: &Node,
-    ) -> Result<Option<Problem>, ApiError> {
-        if goal.mode == Mode::Companion {
-            return Ok(adoption::obstacle_to_companion(node));
-        }
-        if self.claim.is_waiting() && adoption::is_hostlets(node) {
-            let path = paths::node_lease(self.context.name.as_str());
-            let lease: Option<Lease> = self.context.client.find(&path).await?;
-            self.claim.observed(node, lease.as_ref(), Instant::now().into_std());
-        }
-        let me = ProcessIdentity {
-            holder: &self.context.holder,
-            system: &goal.system,
-            addresses: &goal.addresses,
-            last_boot_id: goal.last_boot_id.as_deref(),
+        client: &Client,
+        inputs: &Inputs,
+        observed: Observed<'_>,
+        node: Option<Node>,
+        restate: bool,
+    ) -> Result<Node, ApiError> {
+        let holder = self.context.holder.clone();
+        let observed = Observed { holder: Some(&holder), last_alive: self.last_alive, ..observed };
+        let plan = |node: Option<&Node>, refusal| {
+            desired_node(inputs, &Observed { node, refusal, ..observed.clone() }, uptime())
         };
-        let renewed = self.context.monitor.vitals.borrow().last_heartbeat;
-        let alive_at = renewed.max(self.tenure.as_ref().map(|tenure| tenure.since));
-        let renewing = alive_at.is_some_and(|at| at.elapsed() < lease::DURATION);
-        Ok(self.claim.judge(&me, node, renewing).err())
-    }
 
-    /// Does nothing if this Node object is ours already. `how` is the Event's reason.
-    fn begin_tenure(&mut self, goal: &Goal, node: &Node, how: &str) {
-        let subject = node.metadata.reference("Node");
-        if self.tenure.as_ref().is_some_and(|tenure| tenure.node == subject) {
-            return;
-        }
-        let context = &self.context;
-        let mut loops = Vec::new();
-        if goal.mode == Mode::Owner {
-            let alive = heartbeat::keep_alive(context.clone(), subject.clone(), self.bell.clone());
-            loops = vec![Task::spawn(alive), Task::spawn(pods::tend(context.clone()))];
-        }
-        context.monitor.board.clear(STANDING);
-        let message = match (goal.mode, how) {
-            (Mode::Companion, _) => format!("Registered with the kubelet's Node {}", context.name),
-            (_, "Registered") => format!("Registered as Node {}", context.name),
-            _ => format!("Registered as Node {}, which already existed", context.name),
+        let mut node = match node {
+            Some(node) => node,
+            None => {
+                let created = self.writer.create(client, &plan).await?;
+                self.register(inputs, &created, Registration::Created);
+                self.report_writes(&Node::default(), &created);
+                created
+            }
         };
-        info!(reason = how, "{message}.");
-        context.events.record(subject.clone(), Event::normal(how, &message));
-        context.monitor.vitals.send_modify(|vitals| vitals.node = Some(subject.clone()));
-        self.tenure = Some(Tenure { node: subject, since: Instant::now(), _loops: loops });
-        self.was_registered = true;
-        self.saw_rival = false;
-    }
-
-    fn leave_off(&mut self, why: Option<Problem>) {
-        self.tenure = None;
-        let monitor = &self.context.monitor;
-        monitor.vitals.send_modify(|v| (v.node, v.last_heartbeat) = (None, None));
-        [heartbeat::TOPIC, pods::TOPIC, REFUSALS]
-            .iter()
-            .for_each(|topic| monitor.board.clear(topic));
-        monitor.board.set(STANDING, why);
-    }
-
-    fn note_version(&mut self, node: &Node) {
-        self.versions.truncate(3);
-        self.versions.push_front(node.metadata.resource_version.clone());
-    }
-
-    fn record_events(&self, before: &Node, after: &Node) {
-        for event in conditions::events(before, after) {
-            self.context.events.record(after.metadata.reference("Node"), event);
+        // Our own Node's heartbeat resumes even if every write to the Node itself fails.
+        if !self.ownership.claim.is_waiting() {
+            self.register(inputs, &node, Registration::Resumed);
         }
+        let before = node.clone();
+        let result = self.writer.update(client, &plan, &mut node, restate).await;
+        if adoption::holder(&node) == Some(&holder) {
+            self.ownership.claim.confirmed(&node);
+            self.register(inputs, &node, Registration::Adopted);
+        }
+        self.report_writes(&before, &node);
+        self.refusal_problem.set(self.writer.problem());
+        result.map(|()| node)
     }
 
-    /// Logs what has been written, and returns whether there was anything.
-    fn log_changes(&mut self) -> bool {
-        let mut done = std::mem::take(&mut self.writer.done);
-        let wrote = !done.is_empty();
-        // Every start writes these, and has its own line.
-        let routine = [
-            Key::Annotation(HOLDER_ANNOTATION.into()),
-            Key::Annotation(ENDPOINT_KEY.into()),
-            Key::Condition(conditions::RUNNING.into()),
-        ];
-        done.retain(|change| !routine.contains(&change.key()));
-        if !done.is_empty() && self.log_limit.allow() {
-            let earlier = match std::mem::take(&mut self.unlogged) {
-                0 => String::new(),
-                count => format!(" {count} earlier changes were not logged."),
-            };
-            info!("Updated Node {}: {}.{earlier}", self.context.name, abbreviate_list(&done));
+    async fn remove_agentless_label(&self, node: Node) -> Result<Node, ApiError> {
+        let mut wanted = node.clone();
+        wanted.metadata.labels.remove(AGENTLESS_LABEL);
+        let path = paths::node(&self.context.name);
+        let written: Node =
+            self.context.client.write(Method::PATCH, &path, &write::patch(&node, &wanted)).await?;
+        if written.metadata.labels.contains_key(AGENTLESS_LABEL) {
+            Err(ApiError::Mutated)
         } else {
-            self.unlogged += done.len();
+            Ok(written)
         }
-        wrote
+    }
+
+    /// Takes `node` as ours, if it is not yet, and has its Lease renewed as the role requires.
+    fn register(&mut self, inputs: &Inputs, node: &Node, how: Registration) {
+        let reference = node.metadata.reference("Node");
+        let is_new = self.registered.as_ref() != Some(&reference);
+        if is_new {
+            self.ownership.registered();
+            self.ownership_problem.resolve();
+            self.context.events.send(NodeEvent::Registered(reference.clone(), how));
+            self.registered = Some(reference.clone());
+        }
+        if !inputs.role.renews_lease() {
+            self.lease = None;
+        } else if is_new || self.lease.is_none() {
+            // A controller's thousands of new Leases must not hold up its creates.
+            let is_one_of_many = inputs.role.is_agentless() && is_new;
+            let delay = if is_one_of_many {
+                jittered(lease::RENEW_INTERVAL, 0.3..1.3)
+            } else {
+                Duration::ZERO
+            };
+            self.lease = Some(LeaseLoop::start(&self.context, reference, delay));
+        }
+    }
+
+    fn release(&mut self, obstacle: Option<Problem>) {
+        self.registered = None;
+        self.lease = None;
+        self.writer = Writer::new(self.context.name.clone());
+        self.refusal_problem.resolve();
+        if let Some(problem) = &obstacle {
+            self.context.events.send(NodeEvent::Blocked(problem.reason));
+        }
+        self.ownership_problem.set(obstacle);
+    }
+
+    fn report_writes(&mut self, before: &Node, after: &Node) {
+        let changes = std::mem::take(&mut self.writer.done);
+        let events = conditions::events(before, after);
+        if !changes.is_empty() || !events.is_empty() {
+            self.context.events.send(NodeEvent::Wrote(changes, events));
+        }
     }
 }

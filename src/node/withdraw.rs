@@ -25,7 +25,7 @@ pub async fn withdraw(
     mode: Mode,
     system: &System,
 ) -> Result<Vec<String>, ApiError> {
-    let mut conflicts = 0..5;
+    let mut conflicts = 0;
     loop {
         let result = match (client.find::<Node>(&paths::node(name)).await?, mode) {
             (Some(node), Mode::Owner) if adoption::is_this_hosts(&node, system) => {
@@ -37,9 +37,8 @@ pub async fn withdraw(
             // It is gone, or another's.
             _ => Ok(Vec::new()),
         };
-        if !matches!(result, Err(ApiError::Conflict | ApiError::NotFound))
-            || conflicts.next().is_none()
-        {
+        conflicts += 1;
+        if !matches!(result, Err(ApiError::Conflict | ApiError::NotFound)) || conflicts > 5 {
             return result;
         }
     }
@@ -56,6 +55,9 @@ async fn delete(client: &Client, name: &NodeName, node: &Node) -> Result<Vec<Str
 }
 
 async fn strip(client: &Client, name: &NodeName, mut node: Node) -> Result<Vec<String>, ApiError> {
+    if let Some(problem) = Record::unreadable_format(&node) {
+        return Err(ApiError::unavailable(problem));
+    }
     let record = |node: &Node| Record::read(node).unwrap_or_default();
     let removals = write::changes(&Desired::empty(name.clone()), &node, &record(&node));
     let (status, main): (Vec<Change>, _) =

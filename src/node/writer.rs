@@ -4,16 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hyper::Method;
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
 use crate::{
     cluster::{ApiError, Client, paths},
-    model::{node::Node, problem::Problem},
+    model::{names::NodeName, node::Node, problem::Problem},
     plan::{
-        conditions,
         desired::Desired,
-        entry::{Entry, Key, Part},
-        record::{Record, Source},
+        entry::{Key, Part},
+        record::Record,
         refusal::{self, Refusal},
         write::{self, Change},
     },
@@ -26,41 +26,53 @@ const LONGEST_RETRY: Duration = Duration::from_secs(600);
 const SEARCH_BUDGET: u32 = 48;
 
 pub struct Writer {
+    name: NodeName,
     refusals: BTreeMap<Key, Refusal>,
     backoff: Backoff,
     retry_at: Instant,
-    /// The record as last seen, and its Node's uid, in case someone deletes the annotation.
-    remembered: (String, Record),
+    /// The record as last seen, in case someone deletes the annotation.
+    last_record: Record,
+    /// The Node that `last_record` is of.
+    last_uid: String,
     /// What has been written since this was last taken.
     pub done: Vec<Change>,
 }
 
-impl Default for Writer {
-    fn default() -> Self {
-        let (refusals, remembered, done) = Default::default();
-        let backoff = Backoff::starting_at(FIRST_RETRY);
-        Self { refusals, backoff, retry_at: Instant::now(), remembered, done }
-    }
-}
+/// Gives the desired Node, from the observed one and from what the server has refused so far.
+pub type Planner<'a> = &'a (dyn Fn(Option<&Node>, Option<Problem>) -> Desired + Sync);
 
 impl Writer {
+    pub fn new(name: NodeName) -> Self {
+        Self {
+            name,
+            refusals: BTreeMap::new(),
+            backoff: Backoff::starting_at(FIRST_RETRY),
+            retry_at: Instant::now(),
+            last_record: Record::default(),
+            last_uid: String::new(),
+            done: Vec::new(),
+        }
+    }
+
     /// Creates the Node, with as much of `desired` as the server allows.
-    pub async fn create(
-        &self,
-        client: &Client,
-        desired: &Desired,
-        unapplied: &[Problem],
-    ) -> Result<Node, ApiError> {
-        let desired = self.with_synced(desired, unapplied);
+    pub async fn create(&self, client: &Client, plan: Planner<'_>) -> Result<Node, ApiError> {
+        let desired = plan(None, self.problem());
         let now = Timestamp::now();
-        let mut tried = None;
-        let mut result = Err(ApiError::NotFound);
-        for include in refusal::CREATE_ATTEMPTS {
-            let manifest = Some(write::creation(&desired, include, now).manifest());
-            if manifest != tried {
-                result = client.write(Method::POST, paths::NODES, &manifest).await;
-                tried = manifest;
-            }
+        let manifest = |include| write::creation(&desired, include, now).manifest();
+        let [everything, .., least] = refusal::CREATE_ATTEMPTS;
+        let mut result = client.write(Method::POST, paths::NODES, &manifest(everything)).await;
+        if !matches!(result, Err(ApiError::Refused { .. })) {
+            return result;
+        }
+
+        // A server that is starting refuses everyone, and a Node that was created without its taints
+        // could never get them. So entries are left out only once the server would take some Node.
+        let dry_run = paths::with_query(paths::NODES, &[("dryRun", "All")]);
+        let IgnoredAny = client.write(Method::POST, &dry_run, &manifest(least)).await?;
+        let mut attempts = Vec::from(refusal::CREATE_ATTEMPTS.map(manifest));
+        attempts.dedup();
+        for attempt in attempts {
+            result = client.write(Method::POST, paths::NODES, &attempt).await;
             if !matches!(result, Err(ApiError::Refused { .. })) {
                 break;
             }
@@ -68,22 +80,22 @@ impl Writer {
         result
     }
 
-    /// Brings `node` in line with `desired`, and leaves in it the server's last answer.
+    /// Brings `node` in line with the plan, and leaves in it the server's last answer.
     /// With `heartbeat`, conditions are written even if they have not changed.
     pub async fn update(
         &mut self,
         client: &Client,
-        desired: &Desired,
-        unapplied: &[Problem],
+        plan: Planner<'_>,
         node: &mut Node,
         heartbeat: bool,
     ) -> Result<(), ApiError> {
         let retrying = self.retry_at().is_some_and(|at| at <= Instant::now());
         let refused_before = self.refusals.len();
         let mut budget = SEARCH_BUDGET;
-        // The last round only brings HostletSynced up to date with the one before it.
+        // Labels come first, so that a lapsed one is gone before Ready is back. The last round only
+        // brings HostletSynced up to date with the one before it.
         for (part, first) in [(Part::Main, true), (Part::Status, true), (Part::Status, false)] {
-            let desired = self.with_synced(desired, unapplied);
+            let desired = plan(Some(node), self.problem());
             let mut batch = write::changes(&desired, node, &self.owned(node));
             batch.retain(|change| change.key().part() == part);
             self.refusals.retain(|key, old| key.part() != part || batch.contains(&old.change));
@@ -95,7 +107,7 @@ impl Writer {
             }
             let record_lost = Record::read(node).unwrap_or_default() != self.owned(node);
             if !batch.is_empty() || (record_lost && part == Part::Main) {
-                self.write(client, &desired, part, batch, node, &mut budget).await?;
+                self.write(client, part, batch, node, &mut budget).await?;
             }
         }
         if self.refusals.len() > refused_before {
@@ -107,35 +119,23 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether an update would write nothing.
-    pub fn is_current(&mut self, desired: &Desired, node: &Node) -> bool {
-        let changes = write::changes(&self.with_synced(desired, &[]), node, &self.owned(node));
-        let waits = |change: &Change| {
-            self.refusals.get(&change.key()).is_some_and(|refusal| refusal.change == *change)
-        };
-        changes.len() == self.refusals.len()
-            && changes.iter().all(waits)
-            && self.retry_at().is_none_or(|at| at > Instant::now())
-    }
-
     /// Writes `batch`, splitting it wherever it is refused.
     async fn write(
         &mut self,
         client: &Client,
-        desired: &Desired,
         part: Part,
         batch: Vec<Change>,
         node: &mut Node,
         budget: &mut u32,
     ) -> Result<(), ApiError> {
-        let path = paths::node(&desired.name) + if part == Part::Status { "/status" } else { "" };
+        let path = paths::node(&self.name) + if part == Part::Status { "/status" } else { "" };
         let mut batches = vec![batch];
         while let Some(batch) = batches.pop() {
             let wanted = write::apply(node, &self.owned(node), &batch, Timestamp::now());
             match client.write(Method::PATCH, &path, &write::patch(node, &wanted)).await {
                 Ok(written) => {
                     let before = std::mem::replace(node, written);
-                    self.remembered.1 = Record::read(node).unwrap_or_default();
+                    self.last_record = Record::read(node).unwrap_or_default();
                     batch.into_iter().for_each(|change| self.accepted(change, &before, node));
                 }
                 Err(ApiError::Refused { .. }) if batch.len() > 1 && *budget > 0 => {
@@ -154,7 +154,7 @@ impl Writer {
     fn accepted(&mut self, change: Change, before: &Node, after: &Node) {
         if !change.is_done_on(after) {
             // Writing it again at once would only start a loop.
-            return self.refused(change, "an admission policy changed the write");
+            return self.refused(change, &ApiError::Mutated.to_string());
         }
         self.refusals.remove(&change.key());
         if !change.is_done_on(before) {
@@ -168,27 +168,21 @@ impl Writer {
 
     fn owned(&mut self, node: &Node) -> Record {
         let record = Record::read(node);
-        if record.is_some() || self.remembered.0 != node.metadata.uid {
-            self.remembered = (node.metadata.uid.clone(), record.unwrap_or_default());
+        if record.is_some() || self.last_uid != node.metadata.uid {
+            self.last_record = record.unwrap_or_default();
+            self.last_uid.clone_from(&node.metadata.uid);
         }
-        self.remembered.1.clone()
-    }
-
-    fn with_synced(&self, desired: &Desired, unapplied: &[Problem]) -> Desired {
-        let problems: Vec<_> = unapplied.iter().cloned().chain(self.problem(desired)).collect();
-        let mut desired = desired.clone();
-        desired.add(&Source::Hostlet, [Entry::Condition(conditions::synced(&problems))]);
-        desired
+        self.last_record.clone()
     }
 
     /// What has been refused, and how to get it applied.
-    pub fn problem(&self, desired: &Desired) -> Option<Problem> {
-        refusal::problem(&desired.name, &self.refusals.values().collect::<Vec<_>>())
+    pub fn problem(&self) -> Option<Problem> {
+        refusal::problem(&self.name, &self.refusals.values().collect::<Vec<_>>())
     }
 
     /// When refused entries are next tried, if there are any.
     pub fn retry_at(&self) -> Option<Instant> {
-        (!self.refusals.is_empty()).then_some(self.retry_at)
+        if self.refusals.is_empty() { None } else { Some(self.retry_at) }
     }
 
     /// Has the next update try refused entries again, as after a reload or a new credential.
