@@ -1,20 +1,33 @@
 //! Runs an operator's command so that, whatever it does, it ends and leaves nothing behind.
 
-use std::{path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
+    sys::{
+        resource::{Resource, getrlimit},
+        signal::{Signal, killpg},
+    },
+    unistd::{Gid, Pid, Uid},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
-    sync::{oneshot, watch},
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::timeout,
 };
 
 use super::confine;
-use crate::model::check::CommandLine;
+use crate::{
+    model::check::{CommandLine, Outcome},
+    runtime::pool::Pool,
+};
 
 /// Of each stream. The rest is read and dropped.
 pub const MAX_OUTPUT: usize = 64 << 10;
@@ -22,137 +35,194 @@ pub const MAX_OUTPUT: usize = 64 << 10;
 const MAX_DROPPED: u64 = 16 << 20;
 /// How long output is awaited from a child that has left the command's process group.
 const LINGER: Duration = Duration::from_millis(100);
+/// How long the last run of a command is given to die of SIGKILL.
+const KILL_DEADLINE: Duration = Duration::from_secs(1);
 /// What a command gets of hostlet's environment, which may hold a token or systemd's sockets.
 const INHERITED: [&str; 7] = ["PATH", "TMPDIR", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
 
+/// How many commands may run at once. Only a low limit on descriptors makes one wait for another.
+static RUNNING: LazyLock<Semaphore> = LazyLock::new(|| {
+    /// For the endpoint's connections and the network checks.
+    const RESERVED: u64 = 576;
+    /// While a command starts: both ends of its pipes, /dev/null, and Landlock's rules.
+    const FOR_EACH: u64 = 9;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    Semaphore::new((limit.saturating_sub(RESERVED) / FOR_EACH).clamp(4, 1024) as usize)
+});
+
 #[derive(Debug)]
-pub struct Ended {
+pub struct Output {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ended {
-    pub fn how(&self) -> String {
-        self.code.map_or("a signal ended the command".into(), |code| {
-            format!("the command exited with {code}")
-        })
+/// Why there is no exit to judge a command by.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot run {0}: {1}")]
+    CannotRun(PathBuf, io::Error),
+    #[error("the command did not end in {0:?}")]
+    TimedOut(Duration),
+    /// A process that waits on a dead mount outlives SIGKILL, and more of them would not help.
+    #[error("the command's last run cannot be killed")]
+    Unkillable,
+}
+
+/// A hang is a failure, as for Kubernetes' probes. A command that did not run has judged nothing.
+impl From<RunError> for Outcome {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::CannotRun(..) => Self::Unknown(error.to_string()),
+            RunError::TimedOut(_) | RunError::Unkillable => Self::Fail(error.to_string()),
+        }
+    }
+}
+
+impl Output {
+    pub fn exit_description(&self) -> String {
+        match self.code {
+            Some(code) => format!("the command exited with {code}"),
+            None => "a signal ended the command".into(),
+        }
     }
 
-    /// Its own words, if it has any.
-    pub fn complaint(&self) -> String {
-        [&self.stdout, &self.stderr]
-            .into_iter()
-            .find(|text| !text.trim().is_empty())
-            .cloned()
-            .unwrap_or_else(|| self.how())
+    /// What it printed, or else how it ended.
+    pub fn message(&self) -> String {
+        let printed = [&self.stdout, &self.stderr].into_iter().find(|text| !text.trim().is_empty());
+        printed.cloned().unwrap_or_else(|| self.exit_description())
     }
+}
+
+/// What all of a process's commands run under.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sandbox {
+    /// The files and folders that a command must not read.
+    pub secrets: Arc<[PathBuf]>,
+    /// With none, it is this process's own.
+    pub user: Option<(Uid, Gid)>,
 }
 
 /// Runs one command at a time.
 pub struct Runner {
-    /// The files and folders that a command must not read.
-    secrets: watch::Receiver<Arc<[PathBuf]>>,
-    /// Has another holder while the last command has not been started or has not died.
-    last: Arc<()>,
+    sandbox: watch::Receiver<Sandbox>,
+    /// Its one permit is held from when a run starts until its process has died.
+    idle: Arc<Semaphore>,
+    /// An exec blocks if the program is on a dead mount.
+    pool: Pool,
 }
 
 /// Kills its process group when it is dropped.
-struct Running {
-    child: Option<Child>,
+struct Process {
+    child: Option<(Child, OwnedSemaphorePermit)>,
     group: Option<Pid>,
-    token: Arc<()>,
-    runtime: tokio::runtime::Handle,
+    runtime: Handle,
 }
 
-impl Running {
+impl Process {
     fn kill_group(&mut self) {
-        // It may be empty already.
-        let _ = self.group.take().map(|group| killpg(group, Signal::SIGKILL));
+        if let Some(group) = self.group.take() {
+            // It may be empty already.
+            let _ = killpg(group, Signal::SIGKILL);
+        }
     }
 }
 
-impl Drop for Running {
+impl Drop for Process {
     fn drop(&mut self) {
         self.kill_group();
-        if let Some(mut child) = self.child.take().filter(|child| child.id().is_some()) {
-            let token = self.token.clone();
+        if let Some((mut child, permit)) = self.child.take()
+            && child.id().is_some()
+        {
             let _ = child.start_kill();
-            self.runtime.spawn(async move { (child.wait().await, token).0.ok() });
+            self.runtime.spawn(async move {
+                let _ = child.wait().await;
+                drop(permit);
+            });
         }
     }
 }
 
 impl Runner {
-    pub fn new(secrets: watch::Receiver<Arc<[PathBuf]>>) -> Self {
-        Self { secrets, last: Arc::default() }
+    pub fn new(sandbox: watch::Receiver<Sandbox>) -> Self {
+        Self { sandbox, idle: Arc::new(Semaphore::new(1)), pool: Pool::new(1) }
     }
 
-    /// The error says why there is no exit to judge by.
-    pub async fn run(&mut self, line: &CommandLine, limit: Duration) -> Result<Ended, String> {
-        // A process that waits on a dead mount outlives SIGKILL, and more of them would not help.
-        if Arc::strong_count(&self.last) > 1 {
-            tokio::time::sleep(LINGER).await;
-        }
-        if Arc::strong_count(&self.last) > 1 {
-            return Err("the command's last run cannot be killed".into());
-        }
-        let whole = async { finish(self.start(line).await?).await };
+    pub async fn run(&mut self, line: &CommandLine, limit: Duration) -> Result<Output, RunError> {
+        let Ok(Ok(permit)) = timeout(KILL_DEADLINE, self.idle.clone().acquire_owned()).await else {
+            return Err(RunError::Unkillable);
+        };
+        let _place = RUNNING.acquire().await;
+        let sandbox = self.sandbox.borrow().clone();
+        let command = command(line, &sandbox);
+        let runtime = Handle::current();
+        let whole = async {
+            let start = move || spawn(command, &sandbox.secrets, permit, runtime);
+            wait_for(self.pool.run_on_new_thread(start).await??).await
+        };
         match timeout(limit, Box::pin(whole)).await {
-            Ok(ended) => {
-                ended.map_err(|error| format!("cannot run {}: {error}", line.program.display()))
-            }
-            Err(_) => Err(format!("the command did not end in {limit:?}")),
+            Ok(output) => output.map_err(|error| RunError::CannotRun(line.program.clone(), error)),
+            Err(_) => Err(RunError::TimedOut(limit)),
         }
-    }
-
-    /// On a thread of its own, since that may block, and since confinement is for good.
-    async fn start(&self, line: &CommandLine) -> std::io::Result<Running> {
-        let mut command = Command::new(&line.program);
-        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.args(&line.arguments).env_clear().envs(inherited).process_group(0);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let secrets = self.secrets.borrow().clone();
-        let token = self.last.clone();
-        let runtime = tokio::runtime::Handle::current();
-        let (sender, started) = oneshot::channel();
-        std::thread::Builder::new().spawn(move || {
-            let _context = runtime.enter();
-            let child = confine::hide(&secrets).and_then(|()| command.spawn());
-            let _ = sender.send(child.map(|child| {
-                let group = child.id().map(|id| Pid::from_raw(id.cast_signed()));
-                Running { child: Some(child), group, token, runtime: runtime.clone() }
-            }));
-        })?;
-        started.await.map_err(std::io::Error::other)?
     }
 }
 
-async fn finish(mut running: Running) -> std::io::Result<Ended> {
-    let child = running.child.as_mut().ok_or(std::io::ErrorKind::NotFound)?;
+fn command(line: &CommandLine, sandbox: &Sandbox) -> Command {
+    let mut command = Command::new(&line.program);
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.args(&line.arguments).env_clear().envs(inherited).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    if let Some((user, group)) = sandbox.user {
+        command.uid(user.as_raw()).gid(group.as_raw());
+    }
+    command
+}
+
+/// Landlock confines the calling thread for good, so this needs one that ends with it.
+#[expect(clippy::disallowed_methods, reason = "runs in its runner's pool")]
+fn spawn(
+    mut command: Command,
+    secrets: &[PathBuf],
+    permit: OwnedSemaphorePermit,
+    runtime: Handle,
+) -> io::Result<Process> {
+    confine::hide(secrets)?;
+    let child = {
+        let _context = runtime.enter();
+        command.spawn()?
+    };
+    let group = child.id().map(|id| Pid::from_raw(id.cast_signed()));
+    Ok(Process { child: Some((child, permit)), group, runtime })
+}
+
+async fn wait_for(mut process: Process) -> io::Result<Output> {
+    let (child, _) = process.child.as_mut().ok_or(io::ErrorKind::NotFound)?;
+    let stdout_pipe = child.stdout.take();
+    let stderr_pipe = child.stderr.take();
     let mut stdout = Vec::new();
     let mut stderr = Vec::new();
-    let pipes = (child.stdout.take(), child.stderr.take());
     let status = {
         let mut reading = std::pin::pin!(async {
-            tokio::join!(keep(pipes.0, &mut stdout), keep(pipes.1, &mut stderr))
+            tokio::join!(
+                read_capped(stdout_pipe, &mut stdout),
+                read_capped(stderr_pipe, &mut stderr)
+            )
         });
         tokio::select! {
             _ = &mut reading => child.wait().await?,
             status = child.wait() => {
-                running.kill_group();
+                process.kill_group();
                 let _ = timeout(LINGER, reading).await;
                 status?
             }
         }
     };
-    let [stdout, stderr] =
-        [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(Ended { code: status.code(), stdout, stderr })
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Output { code: status.code(), stdout: text(&stdout), stderr: text(&stderr) })
 }
 
-async fn keep(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> Option<u64> {
+async fn read_capped(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> Option<u64> {
     let mut pipe = pipe?;
     (&mut pipe).take(MAX_OUTPUT as u64 + 1).read_to_end(kept).await.ok()?;
     tokio::io::copy(&mut pipe.take(MAX_DROPPED), &mut tokio::io::sink()).await.ok()

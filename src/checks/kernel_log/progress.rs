@@ -1,12 +1,8 @@
 //! The file that says how far this boot's log has been reported. These functions block.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::{
-    model::problem::{Problem, Reason},
-    plan::kernel::Faults,
-    runtime::state::StateDir,
-};
+use crate::{model::problem::Problem, plan::kernel::Faults, runtime::state::StateDir};
 
 const FILE: &str = "kernel.json";
 const FORMAT_VERSION: u32 = 1;
@@ -28,38 +24,20 @@ impl Progress {
 
     /// `None` if the file is missing, damaged or from another boot.
     pub fn load(state: &StateDir, boot_id: &str) -> Result<Option<Self>, Problem> {
-        refuse_later_format(state)?;
-        Ok(state.read::<Self>(FILE).filter(|stored| stored.boot_id == boot_id))
+        Ok(state.read::<Self>(FILE, FORMAT_VERSION)?.filter(|stored| stored.boot_id == boot_id))
     }
 
     pub fn store(&self, state: &StateDir) -> Result<(), Problem> {
-        refuse_later_format(state)?;
+        // A file of a later format fails this read, and so is not overwritten.
+        state.read::<IgnoredAny>(FILE, FORMAT_VERSION)?;
         state.write(FILE, serde_json::json!(self).to_string().as_bytes())
-    }
-}
-
-fn refuse_later_format(state: &StateDir) -> Result<(), Problem> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u64,
-    }
-    match state.read(FILE) {
-        Some(Header { version }) if version > FORMAT_VERSION.into() => Err(Problem::new(
-            Reason::LaterFormat,
-            format!(
-                "{} has format {version}, and this hostlet knows only format {FORMAT_VERSION}",
-                state.file(FILE).display()
-            ),
-            "Install the hostlet that wrote it, or remove the file. Until then, a restart may \
-             repeat kernel Events.",
-        )),
-        _ => Ok(()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::problem::Reason;
 
     #[test]
     fn format_1_opens_in_its_own_boot_only() {
