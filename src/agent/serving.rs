@@ -1,109 +1,139 @@
 //! Keeps the endpoint open where the configuration says, with a certificate that fits the Node.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::{READ_LIMIT, certificate::Certificates, survey::Survey};
+use super::certificate::ServingCertificates;
 use crate::{
     cluster::CredentialFiles,
-    config::{EndpointSettings, Listen, Settings},
+    config::{AgentConfig, EndpointConfig, Listen},
     endpoint::{self, Endpoint, View},
     https,
-    model::problem::{Problem, Reason},
+    model::{
+        problem::{Problem, Reason},
+        status::AgentStatus,
+    },
     node::Context,
-    pki::{Roots, tls},
-    plan::desired::Advertised,
-    runtime::{blocking::Worker, task::Task},
+    pki::{Certificate, Roots, tls},
+    plan::inputs::Advertised,
+    runtime::{
+        pool::{Pool, READ_DEADLINE},
+        sink::Sink,
+        state::StateDir,
+        task::Task,
+    },
 };
 
-const TOPIC: &str = "endpoint";
-
-pub struct Serving {
-    open: Option<Open>,
-    certificates: Certificates,
-    client_roots: Option<Roots>,
-    reader: Worker<Result<Roots, Problem>>,
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServeRequest {
+    pub id: u64,
+    /// `None` closes the endpoint.
+    pub config: Option<Arc<AgentConfig>>,
+    pub addresses: Vec<IpAddr>,
 }
 
-struct Open {
+/// What is really bound and served.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Served {
+    pub id: u64,
+    pub advertised: Advertised,
+    pub certificate_expiry: Option<Timestamp>,
+}
+
+pub struct Serving {
+    context: Context,
+    status: watch::Receiver<AgentStatus>,
+    certificates: ServingCertificates,
+    pool: Pool,
+    listening: Option<Listening>,
+}
+
+struct Listening {
     listen: Listen,
-    advertised: Advertised,
+    port: u16,
+    certificate: Certificate,
     tls: watch::Sender<Arc<ServerConfig>>,
     view: watch::Sender<Arc<View>>,
     task: Task,
 }
 
 impl Serving {
-    pub fn new(certificates: Certificates) -> Self {
-        Self { open: None, certificates, client_roots: None, reader: Worker::default() }
+    pub fn new(context: Context, state: StateDir, status: watch::Receiver<AgentStatus>) -> Self {
+        let certificates = ServingCertificates::new(&context, state);
+        Self { context, status, certificates, pool: Pool::new(2), listening: None }
     }
 
-    /// Returns what is really bound and served.
-    pub async fn refresh(
-        &mut self,
-        context: &Context,
-        settings: &Arc<Settings>,
-        survey: &Survey,
-        resync: bool,
-    ) -> Advertised {
-        let board = &context.monitor.board;
-        // The kubelet of this host needs the port more, even if it happens to be down just now.
-        let kubelet = board.problems().iter().any(|problem| problem.reason == Reason::KubeletNode);
-        match settings.endpoint.as_ref().filter(|_| !kubelet) {
-            Some(_) if self.open.is_some() && !resync => {}
-            Some(endpoint) => {
-                let problem = self.open(context, settings, endpoint, survey).await.err();
-                board.set(
-                    TOPIC,
-                    problem.map(|p| Problem::new(Reason::NoEndpoint, p.cause, p.remedy)),
-                );
-            }
-            None => {
-                self.close().await;
-                self.certificates.release(context);
-                board.clear(TOPIC);
+    /// Sends an update after each request. It frees the port and ends when `requests` is closed.
+    pub async fn run(mut self, mut requests: watch::Receiver<ServeRequest>, updates: Sink<Served>) {
+        let problem = self.context.health.problem_slot();
+        loop {
+            let request = requests.borrow_and_update().clone();
+            let result = Box::pin(self.follow(&request)).await;
+            problem.set(result.err().map(|problem| problem.with_reason(Reason::NoEndpoint)));
+            updates.send(self.served(request.id));
+            tokio::select! {
+                changed = requests.changed() => if changed.is_err() { break },
+                () = self.certificates.signed() => {}
             }
         }
-        self.open.as_ref().map(|open| open.advertised).unwrap_or_default()
+        self.close().await;
+    }
+
+    fn served(&self, id: u64) -> Served {
+        let Some(Listening { port, certificate, .. }) = &self.listening else {
+            return Served { id, ..Served::default() };
+        };
+        let advertised = Advertised { port: *port, key: Some(certificate.key_hash()) };
+        Served { id, advertised, certificate_expiry: Some(certificate.not_after) }
+    }
+
+    async fn follow(&mut self, request: &ServeRequest) -> Result<(), Problem> {
+        if let Some(config) = &request.config
+            && let Some(endpoint) = &config.endpoint
+        {
+            return self.open(config, endpoint, &request.addresses).await;
+        }
+        self.certificates.release();
+        self.close().await;
+        Ok(())
     }
 
     /// Returns once the port is free.
-    pub async fn close(&mut self) {
-        if let Some(open) = self.open.take() {
-            open.task.cancel().await;
+    async fn close(&mut self) {
+        if let Some(listening) = self.listening.take() {
+            listening.task.cancel().await;
         }
     }
 
     async fn open(
         &mut self,
-        context: &Context,
-        settings: &Arc<Settings>,
-        endpoint: &EndpointSettings,
-        survey: &Survey,
+        config: &Arc<AgentConfig>,
+        endpoint: &EndpointConfig,
+        addresses: &[IpAddr],
     ) -> Result<(), Problem> {
-        let client_roots = self.client_roots(context, endpoint.client_ca.clone()).await?;
-        let view = Arc::new(View { client_roots, settings: settings.clone() });
-        let addresses = survey.addresses().iter().map(ToString::to_string);
-        let names: Vec<String> = [context.name.to_string()].into_iter().chain(addresses).collect();
-        let identity = self.certificates.best(context, &endpoint.certificate, &names).await?;
+        let client_roots = self.client_roots(endpoint.client_ca.clone()).await?;
+        let view = Arc::new(View { client_roots, config: config.clone() });
+        let addresses = addresses.iter().map(ToString::to_string);
+        let names: Vec<String> =
+            [self.context.name.to_string()].into_iter().chain(addresses).collect();
+        let identity = self.certificates.best(&endpoint.certificate, &names).await?;
         let tls = tls::server(&identity, &[tls::HTTP1])?;
-        let key = Some(identity.certificate.key_hash());
-        context
-            .monitor
-            .vitals
-            .send_modify(|vitals| vitals.serving_expiry = Some(identity.certificate.not_after));
+        let certificate = identity.certificate;
+        let listen = endpoint.listen;
 
-        if let Some(open) = self.open.as_mut().filter(|open| open.listen == endpoint.listen) {
-            open.tls.send_replace(tls);
-            open.view.send_replace(view);
-            open.advertised.key = key;
+        if let Some(listening) =
+            self.listening.as_mut().filter(|listening| listening.listen == listen)
+        {
+            listening.tls.send_replace(tls);
+            listening.view.send_replace(view);
+            listening.certificate = certificate;
             return Ok(());
         }
         self.close().await;
-        let listen = endpoint.listen;
         let bound =
             https::bind(listen).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
         let (port, listener) = bound.map_err(|error| {
@@ -112,34 +142,40 @@ impl Serving {
         })?;
         let tls = watch::Sender::new(tls);
         let view = watch::Sender::new(view);
-        let Context { name, client, monitor, .. } = context.clone();
-        let endpoint = Arc::new(Endpoint::new(name, client, port, view.subscribe(), monitor));
-        let task = Task::spawn(https::serve(listener, tls.subscribe(), endpoint::LIMITS, endpoint));
+        let Context { name, client, health, .. } = self.context.clone();
+        // Reviews change nothing in the cluster, and the endpoint limits them itself.
+        let client = client.without_write_limit();
+        let handler = Endpoint::new(
+            name,
+            client,
+            port,
+            view.subscribe(),
+            self.status.clone(),
+            health.watchdog,
+        );
+        let task = Task::spawn(https::serve(
+            listener,
+            tls.subscribe(),
+            endpoint::LIMITS,
+            Arc::new(handler),
+        ));
         info!("Serving HTTPS on {}.", Listen { port, ..listen });
-        self.open = Some(Open { listen, advertised: Advertised { port, key }, tls, view, task });
+        self.listening = Some(Listening { listen, port, certificate, tls, view, task });
         Ok(())
     }
 
-    /// A node may not read the cluster's client CA, so the default is the one that signs the
-    /// server.
-    async fn client_roots(
-        &mut self,
-        context: &Context,
-        file: Option<PathBuf>,
-    ) -> Result<Roots, Problem> {
-        let Some(file) = file else { return Ok(context.client.credential().roots.clone()) };
-        if let Some(read) =
-            self.reader.run(READ_LIMIT, move || CredentialFiles::default().roots(&file)).await
-        {
-            self.client_roots = Some(read?);
-        }
-        let hangs = || {
+    /// A node may not read the cluster's client CA, so the default is the CA of the API server.
+    async fn client_roots(&self, file: Option<PathBuf>) -> Result<Roots, Problem> {
+        let Some(file) = file else { return Ok(self.context.client.credential().roots.clone()) };
+        #[expect(clippy::disallowed_methods, reason = "runs in the endpoint's pool")]
+        let read =
+            self.pool.run(READ_DEADLINE, move || CredentialFiles::default().roots(&file)).await;
+        read.map_err(|_| {
             Problem::new(
                 Reason::NoEndpoint,
                 "Reading endpoint.client_ca hangs",
                 "Check its file system.",
             )
-        };
-        self.client_roots.clone().ok_or_else(hangs)
+        })?
     }
 }
