@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::info;
 
-use super::Controller;
+use super::context::Controller;
 use crate::{
     cluster::{ApiError, paths},
     model::{lease::Lease, meta::Metadata},
@@ -15,12 +15,11 @@ use crate::{
         adoption::StalenessTimer,
         election::{TERM, held_by, is_open},
     },
-    runtime::{systemd::WatchdogHandle, timing::jittered},
+    runtime::{problems::ProblemSlot, timing::jittered, watchdog::WatchdogHandle},
 };
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "hostlet-controller";
-const ACTION: &str = "take part in the election";
 const INTERVAL: Duration = Duration::from_secs(3);
 /// A leader that cannot renew stops this long before another may start.
 const MARGIN: Duration = Duration::from_secs(5);
@@ -32,34 +31,40 @@ fn path() -> String {
 struct Candidate<'a> {
     controller: &'a Controller,
     staleness: StalenessTimer,
-    pulse: WatchdogHandle,
+    watchdog: WatchdogHandle,
+    problem: ProblemSlot,
+}
+
+enum Leader {
+    /// With when the request that renewed the Lease was sent.
+    Us(Instant),
+    Other(String),
+    Unknown,
 }
 
 pub async fn while_leading<F: Future<Output = ()>>(controller: &Controller, work: impl Fn() -> F) {
     let mut candidate = Candidate {
         controller,
         staleness: StalenessTimer::default(),
-        pulse: controller.monitor.watchdog.pulse(),
+        watchdog: controller.health.watchdog.register(),
+        problem: controller.health.problem_slot(),
     };
-    let mut announced = false;
+    let mut logged_standby = false;
     loop {
         match candidate.claim().await {
-            Some(Ok(since)) => {
+            Leader::Us(since) => {
                 info!("This controller leads.");
                 tokio::select! {
                     () = candidate.hold(since) => {}
                     () = Box::pin(work()) => {}
                 }
                 info!("This controller has stopped leading.");
-                controller
-                    .monitor
-                    .board
-                    .retain(|topic| !topic.starts_with("watch") && !topic.starts_with("keep"));
             }
-            Some(Err(leader)) if !std::mem::replace(&mut announced, true) => {
-                info!("Standing by: {leader} leads.")
+            Leader::Other(leader) if !logged_standby => {
+                info!("Standing by: {leader} leads.");
+                logged_standby = true;
             }
-            _ => {}
+            Leader::Other(_) | Leader::Unknown => {}
         }
         sleep(jittered(INTERVAL, 0.5..1.0)).await;
     }
@@ -74,64 +79,53 @@ impl Candidate<'_> {
                 self.claim().await
             };
             match timeout_at(since + TERM - MARGIN, next).await {
-                Ok(Some(Ok(renewed))) => since = renewed,
-                Ok(None) => {}
-                _ => return,
+                Ok(Leader::Us(renewed)) => since = renewed,
+                Ok(Leader::Unknown) => {}
+                Ok(Leader::Other(_)) | Err(_) => return,
             }
         }
     }
 
-    /// When the Lease became ours, or else whose it is. `None` if there is no telling.
-    async fn claim(&mut self) -> Option<Result<Instant, String>> {
+    async fn claim(&mut self) -> Leader {
+        self.watchdog.feed(TERM);
+        let result = self.try_claim().await;
+        match &result {
+            Ok(_) | Err(ApiError::Conflict | ApiError::AlreadyExists) => self.problem.resolve(),
+            Err(error) => {
+                self.staleness = StalenessTimer::default();
+                self.problem.raise(self.controller.explain("take part in the election", error));
+            }
+        }
+        result.unwrap_or(Leader::Unknown)
+    }
+
+    async fn try_claim(&mut self) -> Result<Leader, ApiError> {
         let client = self.controller.client.with_deadline(INTERVAL);
         let holder = &self.controller.holder;
         let started = Instant::now();
-        self.pulse.beat(TERM);
-        let attempt = async {
-            let (method, path, lease) = match client.find::<Lease>(&path()).await? {
-                Some(lease)
-                    if !is_open(&lease, holder, &mut self.staleness, started.into_std()) =>
-                {
-                    return Ok(Err(lease.spec.holder_identity));
-                }
-                Some(lease) => (Method::PUT, path(), lease),
-                None => (
-                    Method::POST,
-                    paths::leases(NAMESPACE),
-                    Lease { metadata: Metadata::named(NAME), ..Lease::default() },
-                ),
-            };
-            client
-                .write::<Lease>(method, &path, &held_by(&lease, holder, Timestamp::now()))
-                .await
-                .map(|_| Ok(started))
+        let (method, path, lease) = match client.find::<Lease>(&path()).await? {
+            Some(lease) if !is_open(&lease, holder, &mut self.staleness, started.into_std()) => {
+                return Ok(Leader::Other(lease.spec.holder_identity));
+            }
+            Some(lease) => (Method::PUT, path(), lease),
+            None => {
+                let lease = Lease { metadata: Metadata::named(NAME), ..Lease::default() };
+                (Method::POST, paths::leases(NAMESPACE), lease)
+            }
         };
-        let result = attempt.await;
-        match &result {
-            Ok(_) | Err(ApiError::Conflict | ApiError::AlreadyExists) => {
-                self.controller.monitor.board.clear(ACTION)
-            }
-            Err(failure) => {
-                self.staleness = StalenessTimer::default();
-                self.controller.report(ACTION, failure);
-            }
-        }
-        result.ok()
+        client.write::<Lease>(method, &path, &held_by(&lease, holder, Timestamp::now())).await?;
+        Ok(Leader::Us(started))
     }
 }
 
+/// Lets another copy lead at once. If this fails, the term runs out.
 pub async fn resign(Controller { client, holder, .. }: &Controller) {
     let resigning = async {
-        let lease = client
-            .get::<Lease>(&path())
-            .await
-            .ok()
-            .filter(|lease| lease.spec.holder_identity == *holder)?;
-        client
-            .write::<Lease>(Method::PUT, &path(), &held_by(&lease, "", Timestamp::now()))
-            .await
-            .ok()
+        let lease: Lease = client.get(&path()).await?;
+        if lease.spec.holder_identity != *holder {
+            return Ok(lease);
+        }
+        client.write(Method::PUT, &path(), &held_by(&lease, "", Timestamp::now())).await
     };
-    // If this fails, the term runs out.
     let _ = timeout(INTERVAL, resigning).await;
 }

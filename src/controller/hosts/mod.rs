@@ -1,7 +1,6 @@
-//! Agentless hosts. Each has one slot that holds the newest of everything about it, and a loop that
-//! queues for a turn to write whenever the slot shows work.
+//! Agentless hosts. Each has a task of its own, and one watch of their Nodes serves them all.
 
-mod keeper;
+mod host;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,159 +13,135 @@ use tokio::{
 };
 use tracing::info;
 
-use self::keeper::{Keeper, Slot};
-use super::{CONCURRENCY, Controller};
+use self::host::HostHandle;
+use super::context::{CONCURRENCY, Controller};
 use crate::{
     cluster::{
         ApiError, paths,
+        store::{Change, Store},
         watch::{WatchEvent, Watcher},
     },
-    config::Settings,
-    model::node::Node,
-    plan::agentless,
+    config::ControllerConfig,
+    model::{node::Node, problem::Problem},
+    plan::{adoption::is_agentless, keys::AGENTLESS_LABEL, prune::may_prune},
     runtime::{task::Task, timing::jittered},
 };
 
-const ACTION: &str = "watch agentless hosts";
-const PRUNING: &str = "keep to controller.prune";
-/// How often the server's version is asked for, and a failed deletion tried again.
-const ROUND: Duration = Duration::from_secs(60);
+/// How often a deletion that failed is tried again.
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Fleet {
     controller: Controller,
-    turns: Arc<Semaphore>,
-    server_version: Arc<str>,
-    listed: HashMap<String, (watch::Sender<Slot>, Task)>,
-    /// The controller's Nodes that the configuration does not list.
-    unlisted: HashMap<String, Node>,
+    passes: Arc<Semaphore>,
+    nodes: Store<Node>,
+    hosts: HashMap<String, HostHandle>,
 }
 
-pub async fn run(controller: &Controller, mut settings: watch::Receiver<Arc<Settings>>) {
-    // Until then it needs none of the rights.
-    let _ = settings
-        .wait_for(|settings| !settings.controller.hosts.is_empty() || settings.controller.prune > 0)
-        .await;
-    let (sender, mut news) = mpsc::channel(CONCURRENCY);
+pub async fn run(controller: &Controller, mut config: watch::Receiver<Arc<ControllerConfig>>) {
+    // A controller with no hosts needs none of the rights for them.
+    let _ = config.wait_for(|config| !config.hosts.is_empty() || config.prune > 0).await;
+    let (sender, mut events) = mpsc::channel(CONCURRENCY);
     let _watch = Task::spawn(watch_nodes(controller.clone(), sender));
-    let (server_version, listed, unlisted) = Default::default();
+    let prune_problem = controller.health.problem_slot();
     let mut fleet = Fleet {
         controller: controller.clone(),
-        turns: Arc::new(Semaphore::new(CONCURRENCY)),
-        server_version,
-        listed,
-        unlisted,
+        passes: Arc::new(Semaphore::new(CONCURRENCY)),
+        nodes: Store::default(),
+        hosts: HashMap::new(),
     };
-    news.recv().await.into_iter().for_each(|first_list| fleet.see(first_list));
+    if let Some(first_list) = events.recv().await {
+        fleet.apply_event(first_list);
+    }
     loop {
-        let current = settings.borrow_and_update().clone();
-        let pause = match controller.client.version().await {
-            Ok(version) => {
-                fleet.server_version = version.into();
-                fleet.follow(&current);
-                fleet.prune(current.controller.prune).await;
-                ROUND
-            }
-            Err(_) => ROUND / 20,
-        };
-        let mut next_round = std::pin::pin!(sleep(jittered(pause, 0.9..1.1)));
+        let current = config.borrow_and_update().clone();
+        fleet.configure(&current);
+        prune_problem.record_result(fleet.prune(current.prune).await);
+        let mut next_prune = std::pin::pin!(sleep(jittered(PRUNE_INTERVAL, 0.9..1.1)));
         loop {
             tokio::select! {
-                Some(seen) = news.recv() => fleet.see(seen),
-                Ok(()) = settings.changed() => break,
-                () = &mut next_round => break,
+                Some(event) = events.recv() => fleet.apply_event(event),
+                Ok(()) = config.changed() => break,
+                () = &mut next_prune => break,
             }
         }
     }
 }
 
-async fn watch_nodes(controller: Controller, news: mpsc::Sender<WatchEvent<Node>>) {
-    let path = paths::with_query(paths::NODES, &[("labelSelector", agentless::LABEL)]);
+async fn watch_nodes(controller: Controller, events: mpsc::Sender<WatchEvent<Node>>) {
+    let problem = controller.health.problem_slot();
+    let path = paths::with_query(paths::NODES, &[("labelSelector", AGENTLESS_LABEL)]);
     let mut watcher = Watcher::new(controller.client.clone(), &path, String::new());
-    while news.send(controller.news(&mut watcher, ACTION).await).await.is_ok() {}
+    loop {
+        let event = controller.next_event(&mut watcher, &problem, "watch agentless hosts").await;
+        if events.send(event).await.is_err() {
+            return;
+        }
+    }
 }
 
 impl Fleet {
-    fn see(&mut self, seen: WatchEvent<Node>) {
-        let (node, deleted) = match seen {
-            WatchEvent::Changed(node) => (node, false),
-            WatchEvent::Deleted(node) => (node, true),
-            WatchEvent::Listed(nodes) => {
-                self.unlisted =
-                    nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();
-                return self.listed.iter().for_each(|(name, (slot, _))| {
-                    slot.send_modify(|slot| slot.node = self.unlisted.remove(name))
-                });
+    fn apply_event(&mut self, event: WatchEvent<Node>) {
+        match self.nodes.apply(event) {
+            Change::None => {}
+            Change::Relisted => {
+                for (name, host) in &self.hosts {
+                    host.node_changed(self.nodes.get(name));
+                }
             }
-        };
-        match self.listed.get(&node.metadata.name) {
-            Some((slot, _)) => slot.send_modify(|slot| slot.see(node, deleted)),
-            None if deleted => drop(self.unlisted.remove(&node.metadata.name)),
-            None => drop(self.unlisted.insert(node.metadata.name.clone(), node)),
+            Change::Object { name, .. } => {
+                if let Some(host) = self.hosts.get(&name) {
+                    host.node_changed(self.nodes.get(&name));
+                }
+            }
         }
     }
 
-    fn follow(&mut self, settings: &Settings) {
-        let mut earlier = std::mem::take(&mut self.listed);
-        for host in &settings.controller.hosts {
+    fn configure(&mut self, config: &ControllerConfig) {
+        let mut earlier = std::mem::take(&mut self.hosts);
+        for host in &config.hosts {
             let name = host.name.to_string();
-            let server_version = self.server_version.clone();
-            let entry = earlier.remove(&name).unwrap_or_else(|| {
-                let slot = watch::Sender::new(Slot {
-                    host: host.clone(),
-                    server_version: server_version.clone(),
-                    probe: None,
-                    deleted: Default::default(),
-                    node: self.unlisted.remove(&name),
-                });
-                let keeper = Keeper {
-                    controller: self.controller.clone(),
-                    turns: self.turns.clone(),
-                    slot: slot.clone(),
-                };
-                (slot, Task::spawn(keeper.run()))
+            let handle = earlier.remove(&name).unwrap_or_else(|| {
+                HostHandle::start(
+                    &self.controller,
+                    &self.passes,
+                    host.clone(),
+                    self.nodes.get(&name).cloned(),
+                )
             });
-            entry.0.send_if_modified(|slot| {
-                let changed = (&slot.host, &slot.server_version) != (host, &server_version);
-                slot.host = host.clone();
-                slot.server_version = server_version;
-                changed
-            });
-            self.listed.insert(name, entry);
-        }
-        for (name, (slot, _)) in earlier {
-            self.controller.monitor.board.clear(&keeper::action(&name));
-            self.unlisted.extend(slot.borrow().node.clone().map(|node| (name, node)));
+            handle.configure(host);
+            self.hosts.insert(name, handle);
         }
     }
 
-    async fn prune(&self, cap: usize) {
-        let client = &self.controller.client;
-        let board = &self.controller.monitor.board;
-        let dropped: Vec<&Node> =
-            self.unlisted.values().filter(|node| agentless::is_agentless(node)).collect();
+    /// Deletes the Nodes of hosts that have left the configuration, if `cap` allows that many.
+    async fn prune(&self, cap: usize) -> Result<(), Problem> {
+        let is_dropped =
+            |node: &&Node| is_agentless(node) && !self.hosts.contains_key(&node.metadata.name);
+        let dropped: Vec<&Node> = self.nodes.objects().values().filter(is_dropped).collect();
         let mut names: Vec<&str> = dropped.iter().map(|node| node.metadata.name.as_str()).collect();
         names.sort_unstable();
-        if board.check(PRUNING, agentless::may_prune(&names, self.listed.len(), cap)) != Some(true)
-        {
-            return;
+        if !may_prune(&names, self.hosts.len(), cap)? {
+            return Ok(());
         }
+        let mut result = Ok(());
         for Node { metadata, .. } in dropped {
-            let options = json!({
-                "preconditions": {
-                    "uid": metadata.uid,
-                    "resourceVersion": metadata.resource_version,
-                },
-            });
-            match client
-                .write(Method::DELETE, &format!("{}/{}", paths::NODES, metadata.name), &options)
+            let name = &metadata.name;
+            let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
+            match self
+                .controller
+                .client
+                .write(Method::DELETE, &format!("{}/{name}", paths::NODES), &options)
                 .await
             {
                 Ok(IgnoredAny) => {
-                    info!("Deleted Node {}, whose host has left the configuration.", metadata.name)
+                    info!("Deleted Node {name}, whose host has left the configuration.")
                 }
                 Err(ApiError::NotFound | ApiError::Conflict) => {}
-                Err(failure) => self.controller.report(PRUNING, &failure),
+                Err(error) => {
+                    result = Err(self.controller.explain(&format!("delete Node {name}"), &error))
+                }
             }
         }
+        result
     }
 }

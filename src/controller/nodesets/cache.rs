@@ -1,4 +1,4 @@
-//! Every Node and set as last seen. It rings a set's bell when there may be work for it.
+//! Every Node and NodeSet as last seen. It wakes a set's reconciler when there may be work for it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use crate::{
-    cluster::watch::WatchEvent,
-    model::{
-        meta::Object,
-        nodeset::{EntryDigest, InternedStr, NodeSet, SetStatus, Spec},
+    cluster::{
+        store::{Change, Store},
+        watch::WatchEvent,
     },
+    model::nodeset::{EntryDigest, InternedStr, NodeSet, SetStatus, Spec},
     plan::placement::{
-        Nodes, PlacementInput, Plan,
+        NotReady, PlacementInput, Plan,
         rule::{Rule, feeds_itself},
         summary::NodeSummary,
     },
@@ -20,171 +20,168 @@ use crate::{
 
 #[derive(Default)]
 pub struct Cache {
-    /// `None` until they have been listed: that is not the same as there being none.
-    nodes: Option<Nodes>,
-    /// By uid.
-    sets: HashMap<String, CachedSet>,
+    nodes: Store<NodeSummary>,
+    sets: Store<NodeSet>,
+    /// By the set's name.
+    derived: HashMap<String, Derived>,
 }
 
-struct CachedSet {
-    set: NodeSet,
+/// What is worked out from a set.
+struct Derived {
     rule: Result<Rule, String>,
     /// The last status that was planned, which may be on its way to the server.
     planned: Option<SetStatus>,
     trigger: Arc<Notify>,
 }
 
-fn rule(set: &NodeSet, nodes: Option<&Nodes>) -> Result<Rule, String> {
-    Spec::read(&set.spec).map(|spec| Rule::new(spec, nodes.into_iter().flat_map(Nodes::values)))
-}
-
 impl Cache {
     pub fn triggers(&self) -> impl Iterator<Item = (&String, &Arc<Notify>)> {
-        self.sets.iter().map(|(uid, cached)| (uid, &cached.trigger))
+        self.derived.iter().map(|(name, derived)| (name, &derived.trigger))
     }
 
-    pub fn has_set(&self, uid: &str) -> bool {
-        self.sets.contains_key(uid)
+    pub fn has_set(&self, name: &str) -> bool {
+        self.derived.contains_key(name)
     }
 
-    fn wake_all(&self) {
-        self.triggers().for_each(|(_, trigger)| trigger.notify_one());
+    pub fn node(&self, name: &str) -> Option<&NodeSummary> {
+        self.nodes.get(name)
     }
 
-    pub fn node(&self, name: &InternedStr) -> Option<&NodeSummary> {
-        self.nodes.as_ref()?.get(name)
+    pub fn apply_node_event(&mut self, event: WatchEvent<NodeSummary>) {
+        let change = self.nodes.apply(event);
+        self.nodes_changed(change);
     }
 
-    pub fn apply_node_event(&mut self, seen: WatchEvent<NodeSummary>) {
-        let (node, deleted) = match seen {
-            WatchEvent::Changed(node) => (node, false),
-            WatchEvent::Deleted(node) => (node, true),
-            WatchEvent::Listed(all) => {
-                self.nodes = Some(all.into_iter().map(|node| (node.name.clone(), node)).collect());
-                self.sets
-                    .values_mut()
-                    .for_each(|cached| cached.rule = rule(&cached.set, self.nodes.as_ref()));
-                return self.wake_all();
-            }
+    /// See [`Store::apply_answer`].
+    pub fn apply_node_answer(&mut self, node: NodeSummary, cached_before: &str) {
+        let change = self.nodes.apply_answer(node, cached_before);
+        self.nodes_changed(change);
+    }
+
+    pub fn apply_set_event(&mut self, event: WatchEvent<NodeSet>) {
+        let change = self.sets.apply(event);
+        self.sets_changed(change);
+    }
+
+    pub fn apply_set_answer(&mut self, set: NodeSet, cached_before: &str) {
+        let change = self.sets.apply_answer(set, cached_before);
+        self.sets_changed(change);
+    }
+
+    fn nodes_changed(&mut self, change: Change<NodeSummary>) {
+        let (name, old) = match change {
+            Change::None => return,
+            Change::Relisted => return self.derive_all(),
+            Change::Object { name, old } => (name, old),
         };
-        let Some(nodes) = &mut self.nodes else { return };
-        let name = node.name.clone();
-        let new = Some(&node).filter(|_| !deleted);
-        match nodes.get(&name) {
-            // The answer to a write of ours can overtake the watch.
-            Some(old) if node.metadata().is_older_than(old.metadata()) => return,
-            Some(old) if !deleted && old.looks_like(&node) => {}
-            old => {
-                for CachedSet { set, rule, trigger, .. } in self.sets.values_mut() {
-                    let has = |node: Option<&NodeSummary>, digest| {
-                        node.is_some_and(|node| node.has(digest))
-                    };
-                    let mut recorded = set.status.recorded_on(&name);
-                    if rule.as_mut().is_ok_and(|rule| rule.notice(old, new))
-                        || recorded.any(|digest| has(old, digest) != has(new, digest))
-                    {
-                        trigger.notify_one();
-                    }
+        let old = old.as_ref();
+        let new = self.nodes.get(&name);
+        if old.zip(new).is_some_and(|(old, new)| old.looks_like(new)) {
+            return;
+        }
+        let name = InternedStr::from(name);
+        let has = |node: Option<&NodeSummary>, digest| node.is_some_and(|node| node.has(digest));
+        for (set_name, Derived { rule, trigger, .. }) in &mut self.derived {
+            let concerns_rule = rule.as_mut().is_ok_and(|rule| rule.apply_change(old, new));
+            let mut recorded =
+                self.sets.get(set_name).into_iter().flat_map(|set| set.status.recorded_on(&name));
+            if concerns_rule || recorded.any(|digest| has(old, digest) != has(new, digest)) {
+                trigger.notify_one();
+            }
+        }
+    }
+
+    fn sets_changed(&mut self, change: Change<NodeSet>) {
+        let (name, old) = match change {
+            Change::None => return,
+            Change::Relisted => return self.derive_all(),
+            Change::Object { name, old } => (name, old),
+        };
+        match (old, self.sets.get(&name)) {
+            (Some(old), Some(new))
+                if old.spec == new.spec && old.metadata.uid == new.metadata.uid =>
+            {
+                self.wake(|set| set.metadata.name == name);
+                // An entry that this set no longer records may be what another one conflicts on.
+                if old.status.applied != new.status.applied {
+                    self.wake(|set| {
+                        set.status.conditions.iter().any(|ready| ready.is_true() == Some(false))
+                    });
                 }
             }
-        }
-        if deleted {
-            nodes.remove(&name)
-        } else {
-            nodes.insert(name, node)
-        };
-    }
-
-    pub fn apply_set_event(&mut self, seen: WatchEvent<NodeSet>) {
-        match seen {
-            WatchEvent::Changed(set) => self.update_set(set),
-            WatchEvent::Deleted(set) => {
-                self.sets.remove(&set.metadata.uid);
-                self.wake_all();
-            }
-            WatchEvent::Listed(all) => {
-                self.sets.retain(|uid, _| all.iter().any(|set| set.metadata.uid == *uid));
-                all.into_iter().for_each(|set| self.update_set(set));
-                self.wake_all();
+            // A spec that comes or goes can close or open a loop through the other sets.
+            _ => {
+                self.derive(&name);
+                self.wake(|_| true);
             }
         }
     }
 
-    /// Takes the answer to a write, unless the Node has gone meanwhile.
-    pub fn node_written(&mut self, node: NodeSummary) {
-        if self.node(&node.name).is_some() {
-            self.apply_node_event(WatchEvent::Changed(node));
+    fn derive_all(&mut self) {
+        self.derived.retain(|name, _| self.sets.get(name).is_some());
+        for name in self.sets.objects().keys().cloned().collect::<Vec<_>>() {
+            self.derive(&name);
         }
+        self.wake(|_| true);
     }
 
-    /// Likewise for a set.
-    pub fn set_written(&mut self, set: NodeSet) {
-        if self.has_set(&set.metadata.uid) {
-            self.update_set(set);
-        }
+    fn derive(&mut self, name: &str) {
+        let earlier = self.derived.remove(name);
+        let Some(set) = self.sets.get(name) else { return };
+        let rule = Spec::read(&set.spec).map(|spec| Rule::new(spec, self.nodes.objects().values()));
+        let trigger = earlier.map(|earlier| earlier.trigger).unwrap_or_default();
+        self.derived.insert(name.into(), Derived { rule, planned: None, trigger });
     }
 
-    fn update_set(&mut self, set: NodeSet) {
-        match self.sets.get_mut(&set.metadata.uid) {
-            Some(cached) if !cached.set.metadata.is_older_than(&set.metadata) => {}
-            Some(cached) if cached.set.spec == set.spec => {
-                let lets_go = cached.set.status.applied != set.status.applied;
-                cached.set = set;
-                cached.trigger.notify_one();
-                // What it shared may now be another set's alone.
-                let conflicted = |cached: &&CachedSet| {
-                    cached.set.status.conditions.iter().any(|c| c.is_true() == Some(false))
-                };
-                self.sets
-                    .values()
-                    .filter(|cached| lets_go && conflicted(cached))
-                    .for_each(|cached| cached.trigger.notify_one());
-            }
-            cached => {
-                let trigger = cached.map(|cached| cached.trigger.clone()).unwrap_or_default();
-                let rule = rule(&set, self.nodes.as_ref());
-                self.sets.insert(
-                    set.metadata.uid.clone(),
-                    CachedSet { set, rule, planned: None, trigger },
-                );
-                // A new spec can close or open a loop through the others.
-                self.wake_all();
+    fn wake(&self, wanted: impl Fn(&NodeSet) -> bool) {
+        for (name, derived) in &self.derived {
+            if self.sets.get(name).is_some_and(&wanted) {
+                derived.trigger.notify_one();
             }
         }
     }
 
-    /// The set as it is stored, and what to do about it.
-    pub fn plan(&mut self, uid: &str, last_error: Option<&str>) -> Option<(NodeSet, Plan)> {
-        let nodes = self.nodes.as_ref()?;
-        let cached = self.sets.get(uid)?;
+    /// The set as it is stored, and what to do about it. `None` until the Nodes have been listed.
+    pub fn plan(&mut self, name: &str, last_error: Option<&str>) -> Option<(NodeSet, Plan)> {
+        if !self.nodes.is_listed() {
+            return None;
+        }
+        let set = self.sets.get(name)?;
         let specs: Vec<&Spec> = self
-            .sets
+            .derived
             .values()
-            .filter_map(|cached| Some(&cached.rule.as_ref().ok()?.spec))
+            .filter_map(|derived| Some(&derived.rule.as_ref().ok()?.spec))
             .collect();
-        let rule = match &cached.rule {
-            Err(fault) => Err(("InvalidSpec", fault.clone())),
+        let rule = match &self.derived.get(name)?.rule {
+            Err(fault) => Err((NotReady::InvalidSpec, fault.clone())),
             Ok(rule) if feeds_itself(&rule.spec, &specs) => Err((
-                "SelectsOwnOutput",
+                NotReady::SelectsOwnOutput,
                 "it selects on a label that it sets, directly or through other sets".into(),
             )),
             Ok(rule) => Ok(rule),
         };
-        // A set that is letting go no longer counts, or two that let go together would both leave
-        // it.
+        // A set that plans to drop an entry no longer shares it. Otherwise two sets that drop it at
+        // the same time would each leave its removal to the other.
         let is_shared = |node: &InternedStr, digest: &EntryDigest| {
-            let mut others =
-                self.sets.iter().filter(|(other, _)| *other != uid).map(|(_, other)| other);
-            others.any(|other| {
-                other.set.status.records(node, digest)
-                    && other.planned.as_ref().is_none_or(|next| next.records(node, digest))
+            let plans_to_keep = |other: &str| {
+                let planned = self.derived.get(other).and_then(|derived| derived.planned.as_ref());
+                planned.is_none_or(|next| next.records(node, digest))
+            };
+            let mut sets = self.sets.objects().iter();
+            sets.any(|(other, set)| {
+                other != name && set.status.records(node, digest) && plans_to_keep(other)
             })
         };
-        let plan =
-            PlacementInput { set: &cached.set, rule, nodes, is_shared: &is_shared, last_error }
-                .plan(Timestamp::now());
-        let cached = self.sets.get_mut(uid)?;
-        cached.planned = Some(&plan.status).filter(|status| **status != cached.set.status).cloned();
-        Some((cached.set.clone(), plan))
+        let input = PlacementInput {
+            set,
+            rule,
+            nodes: self.nodes.objects(),
+            is_shared: &is_shared,
+            last_error,
+        };
+        let plan = input.plan(Timestamp::now());
+        self.derived.get_mut(name)?.planned =
+            if plan.status == set.status { None } else { Some(plan.status.clone()) };
+        Some((set.clone(), plan))
     }
 }

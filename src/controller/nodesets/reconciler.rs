@@ -1,9 +1,8 @@
-//! Carries out the plans for one set.
+//! Carries out the plans for one NodeSet.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use hyper::Method;
@@ -13,14 +12,18 @@ use tracing::{info, warn};
 
 use super::cache::Cache;
 use crate::{
-    cluster::{ApiError, paths, retry::Retry},
-    controller::{CONCURRENCY, Controller},
+    cluster::{ApiError, paths, retry::Retry, write_limit},
+    controller::context::{CONCURRENCY, Controller},
     model::{
+        meta::Object,
         nodeset::{FINALIZER, NodeSet, SetStatus},
         text::abbreviate_list,
     },
-    plan::placement::{Plan, summary::Edit},
-    runtime::{task::lock, timing::RateLimit},
+    plan::placement::{
+        NotReady, Plan,
+        summary::{Edit, NodeSummary},
+    },
+    runtime::{problems::ProblemSlot, task::lock},
 };
 
 /// Of one round, so that a large set is planned again from time to time.
@@ -30,20 +33,21 @@ const CONFLICT_RETRIES: usize = 4;
 pub struct Shared {
     pub controller: Controller,
     pub cache: Mutex<Cache>,
-    /// A Node always takes the same lane, so that sets do not race each other to write it.
+    /// A Node's name picks one of these, so that sets do not race each other to write it.
     pub node_locks: [tokio::sync::Mutex<()>; CONCURRENCY],
 }
 
 /// Never returns.
-pub async fn keep(shared: Arc<Shared>, uid: String, trigger: Arc<Notify>) {
+pub async fn reconcile(shared: Arc<Shared>, name: String, trigger: Arc<Notify>) {
+    let problem = shared.controller.health.problem_slot();
     let mut retry = Retry::default();
     let mut last_error = None::<String>;
-    // Slows a fight with a writer that keeps removing an entry.
-    let mut limit = RateLimit::new(200, Duration::from_secs(1));
+    // It counts rounds, since one round may rightly write a thousand Nodes.
+    let mut limit = write_limit();
     loop {
-        let planned = lock(&shared.cache).plan(&uid, last_error.as_deref());
+        let planned = lock(&shared.cache).plan(&name, last_error.as_deref());
         let result = match planned {
-            Some((set, plan)) => shared.carry_out(set, plan).await,
+            Some((set, plan)) => shared.carry_out(set, plan, &problem).await,
             None => Ok(false),
         };
         match result {
@@ -55,17 +59,17 @@ pub async fn keep(shared: Arc<Shared>, uid: String, trigger: Arc<Notify>) {
                 last_error = None;
                 limit.acquire().await;
             }
-            Err(failure @ ApiError::Unavailable { .. }) => {
-                last_error = Some(failure.to_string());
-                retry.wait(&shared.controller.client, &failure).await;
+            Err(error @ ApiError::Unavailable { .. }) => {
+                last_error = Some(error.to_string());
+                retry.wait(&shared.controller.client, &error).await;
             }
-            // A Node that is refused must not delay what another Node's change calls for.
-            Err(failure) => {
-                if !matches!(failure, ApiError::Conflict | ApiError::NotFound) {
-                    last_error = Some(failure.to_string());
-                    limit.acquire().await;
+            Err(error) => {
+                if !matches!(error, ApiError::Conflict | ApiError::NotFound) {
+                    last_error = Some(error.to_string());
                 }
-                let _ = timeout(retry.delay(&failure), trigger.notified()).await;
+                limit.acquire().await;
+                // A Node that is refused must not delay what another Node's change calls for.
+                let _ = timeout(retry.delay(&error), trigger.notified()).await;
             }
         }
     }
@@ -77,34 +81,26 @@ impl Shared {
         self: &Arc<Self>,
         set: NodeSet,
         Plan { status, mut edits }: Plan,
+        problem: &ProblemSlot,
     ) -> Result<bool, ApiError> {
-        let deleting = set.metadata.deletion_timestamp.is_some();
-        let mut finalizers = set.metadata.finalizers.clone();
-        let guarded = finalizers.extract_if(.., |name| name == FINALIZER).count() > 0;
-        let needs_guard = !deleting && !guarded;
-        let is_cleaned_up = deleting && guarded && status.applied.is_empty();
-        if needs_guard || is_cleaned_up {
-            finalizers.extend(needs_guard.then(|| FINALIZER.into()));
-            return self
-                .write_set(&set, "", json!({"metadata": {"finalizers": finalizers}}))
-                .await
-                .map(|()| true);
+        if let Some(finalizers) = changed_finalizers(&set, &status) {
+            self.write_set(&set, "", json!({"metadata": {"finalizers": finalizers}}), problem)
+                .await?;
+            return Ok(true);
         }
-        let is_news = status != set.status;
-        let has_edits = !edits.is_empty();
-        if is_news {
-            self.write_set(&set, "/status", json!({"status": status})).await?;
-            log(&set, &status);
+        let status_changed = status != set.status;
+        if status_changed {
+            self.write_set(&set, "/status", json!({"status": status}), problem).await?;
+            log_changes(&set, &status);
         }
-        // Those that only lose entries go first, so that a counted set is not above its number
-        // meanwhile.
+        // Nodes that only lose entries go first, so that a set is never above its replicas.
         edits.sort_by_key(|edit| !edit.add.is_empty());
         edits.truncate(MAX_EDITS);
+        let has_edits = !edits.is_empty();
         let (leaving, joining) = edits.into_iter().partition(|edit| edit.add.is_empty());
-        self.edit_all(leaving)
-            .await
-            .and(self.edit_all(joining).await)
-            .map(|()| is_news || has_edits)
+        let left = self.edit_all(leaving).await;
+        let joined = self.edit_all(joining).await;
+        left.and(joined).map(|()| status_changed || has_edits)
     }
 
     async fn write_set(
@@ -112,22 +108,25 @@ impl Shared {
         set: &NodeSet,
         subresource: &str,
         mut patch: Value,
+        problem: &ProblemSlot,
     ) -> Result<(), ApiError> {
-        const ACTION: &str = "keep the status of NodeSets";
-        patch["metadata"]["resourceVersion"] = set.metadata.resource_version.as_str().into();
-        let path = format!("{}/{}{subresource}", paths::NODE_SETS, set.metadata.name);
-        match self.controller.client.write(Method::PATCH, &path, &patch).await {
-            Ok(written) => {
-                self.controller.monitor.board.clear(ACTION);
-                lock(&self.cache).set_written(written);
-                Ok(())
-            }
-            Err(failure @ (ApiError::Conflict | ApiError::NotFound)) => Err(failure),
-            Err(failure) => {
-                self.controller.report(ACTION, &failure);
-                Err(failure)
-            }
-        }
+        let name = &set.metadata.name;
+        let version = set.metadata.resource_version.as_str();
+        patch["metadata"]["resourceVersion"] = version.into();
+        let path = format!("{}/{name}{subresource}", paths::NODE_SETS);
+        let written = self
+            .controller
+            .client
+            .write(Method::PATCH, &path, &patch)
+            .await
+            .inspect_err(|error| {
+                if !matches!(error, ApiError::Conflict | ApiError::NotFound) {
+                    problem.raise(self.controller.explain(&format!("write NodeSet {name}"), error));
+                }
+            })?;
+        problem.resolve();
+        lock(&self.cache).apply_set_answer(written, version);
+        Ok(())
     }
 
     /// A Node that is refused holds back no other. A server that is struggling is left alone.
@@ -136,13 +135,10 @@ impl Shared {
         let mut running = JoinSet::new();
         let mut result = Ok(());
         loop {
-            let room = if matches!(result, Err(ApiError::Unavailable { .. })) {
-                0
-            } else {
-                CONCURRENCY - running.len()
-            };
-            for edit in edits.by_ref().take(room) {
-                running.spawn(self.clone().edit(edit));
+            if !matches!(result, Err(ApiError::Unavailable { .. })) {
+                for edit in edits.by_ref().take(CONCURRENCY - running.len()) {
+                    running.spawn(self.clone().edit(edit));
+                }
             }
             match running.join_next().await {
                 Some(ended) => result = result.and(ended.unwrap_or(Ok(()))),
@@ -152,31 +148,48 @@ impl Shared {
     }
 
     async fn edit(self: Arc<Self>, edit: Edit) -> Result<(), ApiError> {
-        let shard = BuildHasherDefault::<DefaultHasher>::default().hash_one(&edit.node) as usize
-            % CONCURRENCY;
-        let _turn = self.node_locks[shard].lock().await;
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&edit.node);
+        let _locked = self.node_locks[hash as usize % CONCURRENCY].lock().await;
         let client = &self.controller.client;
         let path = format!("{}/{}", paths::NODES, edit.node);
-        let patch = || lock(&self.cache).node(&edit.node).and_then(|node| node.patch(&edit));
         for _ in 0..CONFLICT_RETRIES {
-            let Some(needed) = patch() else { return Ok(()) };
-            let (node, accepted) = match client.write(Method::PATCH, &path, &needed).await {
-                Err(ApiError::Conflict) => (client.get(&path).await?, false),
-                written => (written?, true),
-            };
-            lock(&self.cache).node_written(node);
-            if accepted && patch().is_some() {
-                return Err(ApiError::Refused {
-                    code: 200,
-                    message: format!("an admission policy changed the write to {}", edit.node),
-                });
+            let planned = lock(&self.cache).node(&edit.node).and_then(|node| {
+                Some((node.patch(&edit)?, node.metadata().resource_version.clone()))
+            });
+            let Some((patch, version)) = planned else { return Ok(()) };
+            match client.write::<NodeSummary>(Method::PATCH, &path, &patch).await {
+                Ok(written) => {
+                    let is_done = written.patch(&edit).is_none();
+                    lock(&self.cache).apply_node_answer(written, &version);
+                    return if is_done { Ok(()) } else { Err(ApiError::Mutated) };
+                }
+                Err(ApiError::Conflict) => {
+                    let current = client.get(&path).await?;
+                    lock(&self.cache).apply_node_answer(current, &version);
+                }
+                Err(error) => return Err(error),
             }
         }
         Err(ApiError::Conflict)
     }
 }
 
-fn log(set: &NodeSet, new: &SetStatus) {
+/// A set has our finalizer from before its first edit until its last entry is off the Nodes.
+fn changed_finalizers(set: &NodeSet, planned: &SetStatus) -> Option<Vec<String>> {
+    let is_deleting = set.metadata.deletion_timestamp.is_some();
+    let mut finalizers = set.metadata.finalizers.clone();
+    let has_ours = finalizers.iter().any(|name| name == FINALIZER);
+    if !is_deleting && !has_ours {
+        finalizers.push(FINALIZER.into());
+    } else if is_deleting && has_ours && planned.applied.is_empty() {
+        finalizers.retain(|name| name != FINALIZER);
+    } else {
+        return None;
+    }
+    Some(finalizers)
+}
+
+fn log_changes(set: &NodeSet, new: &SetStatus) {
     let name = &set.metadata.name;
     let old = &set.status;
     for (verb, from, to) in
@@ -186,10 +199,11 @@ fn log(set: &NodeSet, new: &SetStatus) {
             info!("NodeSet {name} {verb} {}.", abbreviate_list(from.difference(to)));
         }
     }
-    for ready in new.conditions.iter().filter(|new| {
-        new.is_true() == Some(false) && old.conditions.iter().all(|old| old.reason != new.reason)
-    }) {
-        if !["Applying", "Deleting"].contains(&ready.reason.as_str()) {
+    for ready in &new.conditions {
+        let is_new = old.conditions.iter().all(|old| old.reason != ready.reason);
+        let is_routine =
+            matches!(ready.reason.parse(), Ok(NotReady::Applying | NotReady::Deleting));
+        if ready.is_true() == Some(false) && is_new && !is_routine {
             warn!(reason = ready.reason, "NodeSet {name} is not Ready: {}.", ready.message);
         }
     }
