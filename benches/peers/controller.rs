@@ -7,7 +7,7 @@ use hostlet::{
         paths,
         watch::{WatchEvent, Watcher},
     },
-    controller::CONCURRENCY,
+    controller::context::CONCURRENCY,
     model::meta::Partial,
 };
 use hyper::Method;

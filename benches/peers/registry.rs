@@ -10,7 +10,7 @@ use hostlet::{
     cluster::{Client, paths, watch::Watcher},
     model::meta::Partial,
     node::lease::Renewer,
-    runtime::{task::Task, timing::jittered},
+    runtime::timing::jittered,
 };
 use hyper::Method;
 
@@ -147,12 +147,9 @@ pub fn heartbeats(report: &mut Report) {
     let clients: Vec<_> = (0..5000)
         .map(|n| registry.user(&format!("system:node:n{n}"), "system:nodes").client)
         .collect();
-    let start = |(n, client)| {
-        RUNTIME.block_on(async {
-            Task::spawn(idle_agent(client, format!("n{n}"), Arc::clone(&renewals)))
-        })
-    };
-    let agents: Vec<Task> = clients.into_iter().enumerate().map(start).collect();
+    let start =
+        |(n, client)| RUNTIME.spawn(idle_agent(client, format!("n{n}"), Arc::clone(&renewals)));
+    let agents: Vec<_> = clients.into_iter().enumerate().map(start).collect();
     sleep(seconds(25));
     renewals.lock().unwrap().clear();
     let before = registry.host().cpu_time();
@@ -161,6 +158,7 @@ pub fn heartbeats(report: &mut Report) {
     let mut renewals = renewals.lock().unwrap().clone();
     renewals.sort_by(f64::total_cmp);
     let failed = agents.iter().filter(|agent| agent.is_finished()).count();
+    agents.iter().for_each(|agent| agent.abort());
     report.at_most("Registry, 5,000 agents: those that met an error", "", failed as f64, None, 0.0);
     report.note(
         "Registry, 5,000 agents: 99th percentile of a renewal",

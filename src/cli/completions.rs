@@ -1,9 +1,9 @@
 //! `hostlet completions`.
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 
-use super::{Cli, CommandResult, print};
+use super::command::{CommandResult, print};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -11,8 +11,8 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn run(arguments: &Arguments) -> CommandResult {
+pub fn run(arguments: &Arguments, mut command: Command) -> CommandResult {
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut Cli::command(), "hostlet", &mut script);
+    clap_complete::generate(arguments.shell, &mut command, "hostlet", &mut script);
     print(script)
 }

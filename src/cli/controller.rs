@@ -1,49 +1,70 @@
 //! `hostlet controller`.
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::watch;
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-use super::{CommandResult, Failed, block_on, options::Options};
+use super::{
+    command::{CommandResult, Failed, block_on, raise_descriptor_limit},
+    options::Options,
+};
 use crate::{
-    cluster::Client,
-    controller::{Controller, credential},
-    model::VERSION,
+    cluster::{Client, CredentialFiles},
+    config::{ControllerConfig, ServiceConfig},
+    controller::{self, Controller, credential},
+    host,
+    model::{VERSION, facts::System, problem::Problem},
     node,
-    runtime::{logging, signals, systemd, vitals::Monitor},
+    runtime::{
+        config_watcher::{ConfigUpdate, ConfigWatcher, Trigger},
+        logging, signals,
+        sink::Sink,
+        supervisor::{Health, Supervisor},
+        task::Task,
+    },
 };
 
 pub fn run(options: &Options) -> CommandResult {
-    let configuration = options.configuration()?;
-    let credential = credential::load(&configuration.settings).map_err(Failed::Configuration)?;
+    let watcher = options.watch_config::<ControllerConfig>()?;
+    let credential = credential::load(&watcher.config, &mut CredentialFiles::default())
+        .map_err(Failed::Configuration)?;
+    let holder = node::new_holder(&host::facts::system(&System::default()).host_name);
     logging::start();
-    allow_many_connections();
+    raise_descriptor_limit();
     let headline = format!("Controller for {}", credential.server);
     info!("hostlet {VERSION}. {headline}, as {credential}.");
     block_on(async {
-        let controller = Controller {
-            client: Client::new(credential),
-            monitor: Monitor::default(),
-            holder: node::new_holder(),
-        };
-        let settings = watch::Sender::new(configuration.settings.clone());
-        let hangups = signals::hangups()?;
+        let (supervisor, health) = Supervisor::new();
+        let (config, _reloading) = follow_config(watcher, &health, Clone::clone)?;
+        let controller = Controller::new(Client::new(credential), &health, holder);
         let work = async {
             tokio::join!(
-                controller.run(settings.subscribe()),
-                credential::follow(&controller, settings.subscribe()),
-                configuration.publish(&settings, hangups, &controller.monitor),
+                controller::run(&controller, config.clone()),
+                credential::follow(&controller, config.clone())
             );
         };
-        systemd::serve_until_stopped(&headline, &controller.monitor, work).await?;
-        controller.resign().await;
+        supervisor.run(&headline, work).await?;
+        controller::resign(&controller).await;
         Ok(())
     })
 }
 
-/// Each host takes a connection. If the limit cannot be raised, a small fleet still fits.
-pub fn allow_many_connections() {
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, most)| {
-        if soft < most { setrlimit(Resource::RLIMIT_NOFILE, most, most) } else { Ok(()) }
+/// Reloads until the task is dropped. `part` picks the controller's settings from the service's.
+pub fn follow_config<C: ServiceConfig>(
+    watcher: ConfigWatcher<C>,
+    health: &Health,
+    part: fn(&C) -> ControllerConfig,
+) -> Result<(watch::Receiver<Arc<ControllerConfig>>, Task), Problem> {
+    let (sender, config) = watch::channel(Arc::new(part(&watcher.config)));
+    let problem = health.problem_slot();
+    let updates = Sink::new(move |(update, _): (ConfigUpdate<C>, _)| {
+        problem.set(update.problem);
+        if update.trigger != Trigger::Resync {
+            sender.send_replace(Arc::new(part(&update.config)));
+        }
     });
+    // Only the agent has a control socket to ask through.
+    let (_, requests) = mpsc::channel(1);
+    Ok((config, Task::spawn(watcher.run(signals::hangups()?, requests, updates))))
 }

@@ -1,15 +1,22 @@
 //! `hostlet run --embedded`: the agent and a private registry in one process, on loopback.
 
-use std::{net::Ipv4Addr, path::Path};
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
-use super::{CommandResult, Options, block_on, options::Setup, registry::listen_on, say};
+use tokio::sync::watch;
+
+use super::{
+    command::{CommandResult, block_on, raise_descriptor_limit, say},
+    options::{Options, Service, Setup},
+    registry::{listen_on, own_controller},
+};
 use crate::{
-    agent,
+    agent::{self, Startup},
     cluster::{
         Client, CredentialFiles, kubeconfig, paths,
         watch::{WatchEvent, Watcher},
     },
-    config::{KUBELET_PORT, Listen, Location, Settings},
+    config::{AgentConfig, ControllerConfig, KUBELET_PORT, Listen, Location},
+    controller,
     identity::store,
     model::{
         declared::Mode,
@@ -22,7 +29,13 @@ use crate::{
     pki::issue::YEAR,
     plan::conditions::RUNNING,
     registry::{self, Running, certificates::ADMIN_KUBECONFIG},
-    runtime::{logging, state::StateDir, task::Task, vitals::Monitor},
+    runtime::{
+        config_watcher::ConfigWatcher,
+        logging,
+        pool::{Pool, READ_DEADLINE},
+        supervisor::Supervisor,
+        task::Task,
+    },
 };
 
 const CONFIGURATION: &str = "embedded.toml";
@@ -39,61 +52,67 @@ resync = "2s"
 "#;
 
 pub fn run(options: &Options) -> CommandResult {
-    let options = &own_places(options)?;
-    let Setup { name, configuration, state } = options.setup()?;
-    logging::start();
-    logging::set_node(&name);
-    let folder = registry::folder(&state);
-    let for_controller = options.configuration()?;
-    let admin = folder.file(ADMIN_KUBECONFIG);
-    let credential = folder.file(AGENT_KUBECONFIG);
-    // There is no cluster here to have left.
-    store::set_left(&state, false)?;
-    let last_port = kubeconfig::load(&admin, &mut CredentialFiles::default())
-        .map_or(0, |admin| admin.server.host_and_port().1);
-
-    block_on(async {
-        let listen = || listen_on(loopback(last_port)).or_else(|_| listen_on(loopback(0)));
-        let registry = Running::start(&folder, listen, Vec::new(), &Monitor::default())?;
-        folder.write(
-            AGENT_KUBECONFIG,
-            registry.certificates().kubeconfig(&name.user(), NODES_GROUP, YEAR * 10)?.as_bytes(),
-        )?;
-        let client = Client::new(kubeconfig::load(&admin, &mut CredentialFiles::default())?);
-        let _controller =
-            Task::spawn(super::registry::control(&registry, for_controller, &Monitor::default())?);
-        let file = options.config.clone().unwrap_or_default();
-        let _shown =
-            Task::spawn(show(client, name.clone(), move |node| describe(node, &admin, &file)));
-        let configuration = configuration.adjusted(move |settings| confine(settings, &credential));
-        agent::run(name, configuration, state).await
-    })
-}
-
-/// The packaged service's folder and file are never used unless they are named.
-fn own_places(options: &Options) -> CommandResult<Options> {
-    let named = || Location::new(Some(options.config.clone()?)).read().ok()?.state_dir();
-    let state =
-        options.state_dir.clone().or_else(named).map(StateDir::at).or_else(StateDir::personal);
-    let state = state.ok_or_else(|| {
-        Problem::new(Reason::StateFolder, "This user has no home", "Give --state-dir.")
-    })?;
+    let state = options.state(Service::Embedded)?;
     if options.config.is_none() && !state.file(CONFIGURATION).exists() {
         state.write(CONFIGURATION, STARTER.as_bytes())?;
     }
-    let config = options.config.clone().unwrap_or_else(|| state.file(CONFIGURATION));
-    Ok(Options { config: Some(config), state_dir: Some(state.path().to_owned()) })
+    let file = options.config.clone().unwrap_or_else(|| state.file(CONFIGURATION));
+    let location = Location::new(Some(file.clone()));
+    let files = location.read()?;
+    let name = match Setup::of(files.parse()?, state.clone()) {
+        // This registry has one host, so any name tells it apart.
+        Err(Problem { reason: Reason::NoHostName, .. }) => None,
+        setup => Some(setup?.name),
+    };
+    let placeholder = NodeName::localhost();
+    let fallback_name = if name.is_none() { Some(placeholder.clone()) } else { None };
+    let name = name.unwrap_or(placeholder);
+
+    let folder = registry::folder(&state);
+    let admin = folder.file(ADMIN_KUBECONFIG);
+    let credential = folder.file(AGENT_KUBECONFIG);
+    let (controller_config, config) = watch::channel(Arc::new(files.parse::<ControllerConfig>()?));
+    // One reading of the files serves the agent and the registry's controller.
+    let watcher = ConfigWatcher::new(location, files, move |files| {
+        let mut agent_config = files.parse()?;
+        controller_config.send_replace(Arc::new(files.parse()?));
+        confine(&mut agent_config, &credential, fallback_name.as_ref());
+        Ok(agent_config)
+    })?;
+    // There is no cluster here to have left.
+    store::set_left(&state, false)?;
+    let startup = Startup::read(state)?;
+    let last_port = kubeconfig::load(&admin, &mut CredentialFiles::default())
+        .map_or(0, |admin| admin.server.host_and_port().1);
+    logging::start();
+    raise_descriptor_limit();
+
+    block_on(async {
+        let (supervisor, health) = Supervisor::new();
+        let _problems = Task::spawn(supervisor.log_problems());
+        let listen = || listen_on(loopback(last_port)).or_else(|_| listen_on(loopback(0)));
+        let registry = Running::start(&folder, listen, Vec::new(), &health)?;
+        let agent_kubeconfig =
+            registry.certificates().kubeconfig(&name.user(), NODES_GROUP, YEAR * 10)?;
+        folder.write(AGENT_KUBECONFIG, agent_kubeconfig.as_bytes())?;
+        let controller = own_controller(&registry, &health)?;
+        let _controller = Task::spawn(async move { controller::run(&controller, config).await });
+        let client = Client::new(kubeconfig::load(&admin, &mut CredentialFiles::default())?);
+        let _shown = Task::spawn(show(client, name, move |node| describe(node, &admin, &file)));
+        agent::run(watcher, startup).await
+    })
 }
 
 fn loopback(port: u16) -> Listen {
     Listen { ip: Some(Ipv4Addr::LOCALHOST.into()), port }
 }
 
-fn confine(settings: &mut Settings, credential: &Path) {
-    settings.kubeconfig = Some(credential.to_owned());
-    settings.join = None;
-    settings.node.mode = Mode::Owner;
-    if let Some(endpoint) = &mut settings.endpoint {
+fn confine(config: &mut AgentConfig, credential: &Path, fallback_name: Option<&NodeName>) {
+    config.kubeconfig = Some(credential.to_owned());
+    config.join = None;
+    config.node.mode = Mode::Owner;
+    config.node.name = config.node.name.take().or(fallback_name.cloned());
+    if let Some(endpoint) = &mut config.endpoint {
         // The usual port is left for a kubelet or the packaged agent.
         endpoint.listen =
             loopback(if endpoint.listen.port == KUBELET_PORT { 0 } else { endpoint.listen.port });
@@ -104,13 +123,12 @@ fn confine(settings: &mut Settings, credential: &Path) {
 async fn show(client: Client, name: NodeName, describe: impl Fn(&Node) -> String) {
     let mut watcher = Watcher::<Node>::new(client, paths::NODES, format!("metadata.name={name}"));
     loop {
-        let node = match watcher.next().await {
-            Ok(WatchEvent::Changed(node)) => Some(node),
-            Ok(WatchEvent::Listed(mut nodes)) => nodes.pop(),
-            _ => None,
-        };
+        let node = watcher.next().await.ok().and_then(WatchEvent::into_object);
         if let Some(node) = node.filter(|node| node.is_true(RUNNING) == Some(true)) {
-            return say(&describe(&node));
+            let text = describe(&node);
+            // A terminal can be paused, and a pipe can be full.
+            let _ = Pool::new(1).run(READ_DEADLINE, move || say(&text)).await;
+            return;
         }
     }
 }

@@ -4,12 +4,16 @@ use std::{cell::RefCell, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueHint};
 
-use super::{CommandResult, Failed, Options, block_on, duration, options::Setup, say, status};
+use super::{
+    command::{CommandResult, Failed, block_on, duration, say},
+    options::{Options, Setup},
+    status,
+};
 use crate::{
     agent::{control, credential},
     cluster::{Client, Credential, CredentialFiles, Server, paths},
-    config::{JoinConfig, Settings, TokenSource, Trust},
-    identity::{self, store},
+    config::{AgentConfig, JoinConfig, TokenSource, Trust},
+    identity::{self, Joiner, store},
     model::{
         meta::Partial,
         names::NodeName,
@@ -47,9 +51,9 @@ fn usage(cause: &str, remedy: &str) -> Failed {
 }
 
 impl Arguments {
-    fn join_config(&self, settings: &Settings) -> CommandResult<Option<JoinConfig>> {
-        let Some(server) = self.server.clone() else { return Ok(settings.join.clone()) };
-        if settings.kubeconfig.is_some() {
+    fn join_config(&self, config: &AgentConfig) -> CommandResult<Option<JoinConfig>> {
+        let Some(server) = self.server.clone() else { return Ok(config.join.clone()) };
+        if config.kubeconfig.is_some() {
             let cause = "cluster.kubeconfig is set, so the agent would not use the new credential";
             return Err(Failed::Configuration(Problem::new(
                 Reason::BadConfiguration,
@@ -85,14 +89,14 @@ impl Arguments {
 }
 
 pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
-    let Setup { name, configuration, state } = options.setup()?;
-    let settings = &configuration.settings;
-    let join_config = arguments.join_config(settings)?;
+    let Setup { name, config, state, system } = options.setup()?;
+    let config = &*config;
+    let join_config = arguments.join_config(config)?;
     state
         .create()
         .and_then(|()| std::fs::read_dir(state.path()))
         .map_err(|error| state.problem(&error))?;
-    let held = credential::load(settings, &state, &mut CredentialFiles::default()).ok();
+    let held = credential::load(config, &state, &mut CredentialFiles::default()).ok();
     if held.is_none() && join_config.is_none() {
         return Err(usage(
             "There is no cluster to join",
@@ -114,8 +118,8 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
                     say(&format!("Waiting. {problem}"));
                     obstacle.replace(problem);
                 };
-                let joining =
-                    identity::join(&join_config, (&name, settings.node.mode), &state, say, waiting);
+                let joiner = Joiner { name: name.clone(), mode: config.node.mode, system };
+                let joining = identity::join(&join_config, &joiner, &state, say, waiting);
                 tokio::time::timeout(arguments.timeout, joining)
                     .await
                     .map_err(|_| obstacle.borrow().clone())??;

@@ -2,24 +2,23 @@
 
 use std::io;
 
-use super::{CommandResult, Options, block_on, options::Setup, say};
+use super::{
+    command::{CommandResult, block_on, say},
+    options::{Options, Setup},
+};
 use crate::{
     agent::{control, credential},
     cluster::{ApiError, Client, CredentialFiles},
-    host,
     identity::store,
     model::{
         declared::Mode,
-        facts::System,
         problem::{Problem, Reason},
     },
     node,
 };
 
 pub fn run(options: &Options) -> CommandResult {
-    let Setup { name, configuration, state } = options.setup()?;
-    let settings = &configuration.settings;
-    let system = host::facts::system(&System::default());
+    let Setup { name, config, state, system } = options.setup()?;
     if !state.path().exists() {
         let cause = format!("There is no state folder {}", state.path().display());
         return Err(Problem::new(
@@ -38,13 +37,13 @@ pub fn run(options: &Options) -> CommandResult {
         return Err(Problem::new(Reason::NoAgent, cause, "Stop it, and run this again.").into());
     }
     say("This host will not register until the next `hostlet join`.");
-    let Ok(credential) = credential::load(settings, &state, &mut CredentialFiles::default()) else {
+    let Ok(credential) = credential::load(&config, &state, &mut CredentialFiles::default()) else {
         return Ok(());
     };
     let client = Client::new(credential);
     let commands = block_on(async {
-        match node::withdraw(&client, &name, settings.node.mode, &system).await {
-            Err(ApiError::Unauthorized) if settings.node.mode == Mode::Owner => {
+        match node::withdraw(&client, &name, config.node.mode, &system).await {
+            Err(ApiError::Unauthorized) if config.node.mode == Mode::Owner => {
                 Ok(vec![format!("kubectl delete node {name}")])
             }
             result => result.map_err(|failure| Problem {
@@ -55,12 +54,13 @@ pub fn run(options: &Options) -> CommandResult {
         }
     })?;
     store::forget(&state)?;
-    match commands.is_empty() {
-        true => say("Nothing of this host's hostlet is left in the cluster."),
-        false => say(&format!(
+    if commands.is_empty() {
+        say("Nothing of this host's hostlet is left in the cluster.");
+    } else {
+        say(&format!(
             "A node may not do the rest. As an administrator, run:\n  {}",
             commands.join("\n  ")
-        )),
+        ));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{CommandResult, print};
+use super::command::{CommandResult, print};
 use crate::controller::manifests;
 
 #[derive(Debug, Args)]

@@ -1,6 +1,9 @@
 //! The command line: one file a command.
 
+#![expect(clippy::disallowed_methods, reason = "a command may block before it starts a service")]
+
 mod check;
+mod command;
 mod completions;
 mod controller;
 mod doctor;
@@ -19,22 +22,20 @@ mod status;
 use std::{
     io::{self, Write},
     process::ExitCode,
-    time::Duration,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use self::options::Options;
-use crate::{
-    config::ConfigError,
-    model::problem::{Problem, Reason},
-    runtime::{logging, systemd},
+use self::{command::Failed, options::Options};
+use crate::runtime::{
+    logging,
+    systemd::{self, Phase},
 };
 
 /// `EX_CONFIG` of sysexits.h. systemd does not restart on it.
 const BAD_CONFIGURATION: u8 = 78;
 
-/// Makes this Linux host a live Kubernetes Node, and keeps that Node true.
+/// Registers this Linux host as a Kubernetes Node, and keeps that Node up to date.
 ///
 /// hostlet runs no pods. It reports the host's capacity, addresses and health, keeps labels,
 /// annotations, taints and extended resources in step with a file, and serves the kubelet's
@@ -83,29 +84,6 @@ enum Command {
     Completions(completions::Arguments),
 }
 
-#[derive(Debug)]
-enum Failed {
-    Configuration(Problem),
-    Usage(Problem),
-    Otherwise(Problem),
-    /// The command has printed all there is to say.
-    Quietly,
-}
-
-type CommandResult<T = ()> = Result<T, Failed>;
-
-impl From<ConfigError> for Failed {
-    fn from(error: ConfigError) -> Self {
-        Self::Configuration(error.problem())
-    }
-}
-
-impl From<Problem> for Failed {
-    fn from(problem: Problem) -> Self {
-        Self::Otherwise(problem)
-    }
-}
-
 pub fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
     let outcome = match command {
@@ -121,7 +99,7 @@ pub fn main() -> ExitCode {
         Command::Join(arguments) => join::run(&options, &arguments),
         Command::Leave => leave::run(&options),
         Command::Doctor(arguments) => doctor::run(&options.or_the_agents(), &arguments),
-        Command::Completions(arguments) => completions::run(&arguments),
+        Command::Completions(arguments) => completions::run(&arguments, Cli::command()),
     };
     logging::flush();
     let (code, problem) = match outcome {
@@ -138,43 +116,6 @@ pub fn main() -> ExitCode {
     } else {
         let _ = writeln!(io::stderr(), "error: {}.\n{}", problem.cause, problem.remedy);
     }
-    systemd::status(&problem.to_string());
+    systemd::notify(Phase::Starting, &problem.to_string(), false);
     ExitCode::from(code)
-}
-
-/// Writes a command's result. A reader that has gone, as `head` does, is no error.
-fn print(text: impl AsRef<[u8]>) -> CommandResult {
-    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Problem::new(Reason::Output, format!("Cannot write the output: {error}"), "")
-                .into())
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Tells the operator how a command is getting on.
-fn say(line: &str) {
-    let _ = print(format!("{line}\n"));
-}
-
-/// Runs `work` on one thread, and does not wait for a blocked read when it is done.
-fn block_on<T>(work: impl Future<Output = Result<T, Problem>>) -> CommandResult<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        // Past the resync timer, so that its workers are not started anew each time.
-        .thread_keep_alive(Duration::from_secs(90))
-        .build()
-        .map_err(|error| Problem::new(Reason::Runtime, format!("Cannot start: {error}"), ""))?;
-    let result = runtime.block_on(Box::pin(work));
-    runtime.shutdown_background();
-    Ok(result?)
-}
-
-/// Reads an argument such as `30s`. A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let with_unit = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
-    let duration = text.parse().ok().map(Duration::from_secs).or_else(with_unit);
-    let century = Duration::from_secs(100 * 365 * 24 * 3600);
-    duration.filter(|&duration| duration <= century).ok_or("expected a time such as 30s, 5m or 24h")
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::CommandResult;
+use super::command::CommandResult;
 use crate::{
     host::peephole,
     model::problem::{Problem, Reason},

@@ -1,21 +1,20 @@
 //! `hostlet registry`.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Subcommand, ValueEnum, ValueHint};
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
 use super::{
-    CommandResult, Options, block_on, controller::allow_many_connections, duration, print, say,
+    command::{CommandResult, block_on, duration, print, raise_descriptor_limit, say},
+    controller::follow_config,
+    options::{Options, Service},
 };
 use crate::{
     cluster::{Client, Credential, kubeconfig},
-    config::Listen,
-    controller::Controller,
+    config::{Listen, RegistryConfig},
+    controller::{self, Controller},
     https,
     model::{
         VERSION,
@@ -26,11 +25,11 @@ use crate::{
     pki::{authority::Grant, discovery, issue::YEAR},
     registry::{self, Running, certificates, database::Database, policy},
     runtime::{
-        configuration::Configuration, logging, signals, state::StateDir, systemd, vitals::Monitor,
+        logging,
+        state::StateDir,
+        supervisor::{Health, Supervisor},
     },
 };
-
-const PACKAGED_STATE: &str = "/var/lib/hostlet-registry";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -90,22 +89,22 @@ pub enum Role {
 }
 
 pub fn run(options: &Options, command: &Command) -> CommandResult {
-    let folder = registry::folder(&state(options)?);
+    let folder = registry::folder(&options.state(Service::Registry)?);
     let open = || Database::open(&folder);
     match command {
         Command::Serve { listen } => serve(options, &folder, *listen),
         Command::Token { ttl } => token(open()?, *ttl),
         Command::Kubeconfig { role, user, ttl } => credential(open()?, *role, user.as_ref(), *ttl),
         Command::Revoke { token: Some(id), .. } => {
-            match open()?.remove_token(id.split('.').next().unwrap_or(id))? {
-                true => print("The token is void.\n"),
-                false => Err(Problem::new(
+            if !open()?.remove_token(id.split('.').next().unwrap_or(id))? {
+                return Err(Problem::new(
                     Reason::NoToken,
                     "There is no such token",
                     "Give its first six characters.",
                 )
-                .into()),
+                .into());
             }
+            print("The token is void.\n")
         }
         Command::Revoke { node: Some(node), .. } => {
             revoke(open()?, &node.user(), |database| database.has_node(node.as_str()))
@@ -123,18 +122,6 @@ pub fn run(options: &Options, command: &Command) -> CommandResult {
     }
 }
 
-/// The packaged registry has a folder of its own, whatever the agent's `state_dir` is.
-fn state(options: &Options) -> CommandResult<StateDir> {
-    let packaged = (options.config.is_none() && Path::new(PACKAGED_STATE).exists())
-        .then(|| PACKAGED_STATE.into());
-    let chosen = match options.state_dir.clone().or(packaged) {
-        None => options.configuration()?.settings.state_dir.clone(),
-        chosen => chosen,
-    };
-    let personal = StateDir::personal().filter(|_| !nix::unistd::geteuid().is_root());
-    Ok(chosen.map(StateDir::at).or(personal).unwrap_or_else(|| StateDir::at(PACKAGED_STATE)))
-}
-
 pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
     let remedy = "Choose another port with --listen, or registry.listen.";
     https::bind(listen).map_err(|error| {
@@ -143,16 +130,17 @@ pub fn listen_on(listen: Listen) -> Result<tokio::net::TcpListener, Problem> {
 }
 
 fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> CommandResult {
-    let configuration = options.configuration()?;
-    let settings = configuration.settings.registry.clone();
+    let watcher = options.watch_config::<RegistryConfig>()?;
+    let listen = listen.unwrap_or(watcher.config.listen);
+    let names = watcher.config.names.clone();
     logging::start();
-    allow_many_connections();
+    raise_descriptor_limit();
     block_on(async {
-        // A reload that comes while it starts must not end it.
-        let monitor = Monitor::default();
-        let _caught = signals::hangups()?;
-        let listen = listen.unwrap_or(settings.listen);
-        let registry = Running::start(folder, || listen_on(listen), settings.names, &monitor)?;
+        let (supervisor, health) = Supervisor::new();
+        // First, so that a SIGHUP which comes while the database opens does not end the process.
+        let (config, _reloading) =
+            follow_config(watcher, &health, |config| config.controller.clone())?;
+        let registry = Running::start(folder, || listen_on(listen), names, &health)?;
         let serving = format!(
             "Serving on {}, as {}",
             Listen { port: registry.address().port(), ..listen },
@@ -163,41 +151,23 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Comman
             "The administrator's kubeconfig is {}.",
             folder.file(certificates::ADMIN_KUBECONFIG).display()
         );
-        systemd::serve_until_stopped(
-            &serving,
-            &monitor,
-            control(&registry, configuration, &monitor)?,
-        )
-        .await
+        supervisor
+            .run(&serving, controller::run(&own_controller(&registry, &health)?, config))
+            .await
     })
 }
 
 /// The registry's own controller, which is a client like any other.
-pub fn control(
-    registry: &Running,
-    configuration: Configuration,
-    monitor: &Monitor,
-) -> Result<impl Future<Output = ()> + use<>, Problem> {
-    let own = registry.certificates();
+pub fn own_controller(registry: &Running, health: &Health) -> Result<Controller, Problem> {
+    let certificates = registry.certificates();
+    let authority = &certificates.authority;
     let grant =
         Grant { user: "hostlet:controller", group: policy::ADMINS, names: &[], life: YEAR * 10 };
-    let identity = own.authority.issue(grant, Timestamp::now())?.identity()?;
-    let client = Client::new(Credential::new(
-        own.local.clone(),
-        own.authority.roots.clone(),
-        Some(identity),
-        None,
-    )?);
+    let identity = authority.issue(grant, Timestamp::now())?.identity()?;
+    let credential =
+        Credential::new(certificates.local.clone(), authority.roots.clone(), Some(identity), None)?;
     // The folder's lock keeps this name to one process, so a restart need not wait out a term.
-    let controller = Controller { client, monitor: monitor.clone(), holder: "the registry".into() };
-    let settings = tokio::sync::watch::Sender::new(configuration.settings.clone());
-    let hangups = signals::hangups()?;
-    Ok(async move {
-        tokio::join!(
-            controller.run(settings.subscribe()),
-            configuration.publish(&settings, hangups, &controller.monitor)
-        );
-    })
+    Ok(Controller::new(Client::new(credential), health, "the registry".into()))
 }
 
 /// The setting that says that `registry kubeconfig` has had this user.

@@ -1,6 +1,9 @@
 //! `hostlet reload`. Unlike SIGHUP, it waits for the outcome, so `systemctl reload` can fail.
 
-use super::{CommandResult, Failed, Options};
+use super::{
+    command::{CommandResult, Failed},
+    options::Options,
+};
 use crate::agent::control;
 
 pub fn run(options: &Options) -> CommandResult {

@@ -1,20 +1,24 @@
 //! `hostlet render`.
 
 use clap::{Args, ValueEnum};
-use jiff::Timestamp;
+
 use serde_json::{Value, json};
 
-use super::{CommandResult, Options, options::Setup, print};
+use super::{
+    command::{CommandResult, block_on, print},
+    options::Options,
+};
 use crate::{
-    agent::{credential, insight::discover_once, survey::Survey},
+    agent::{
+        credential,
+        snapshot::{self, Snapshot},
+    },
     cluster::CredentialFiles,
     model::{
-        declared::Mode,
         facts::Facts,
         node::Node,
         problem::{Problem, Reason},
     },
-    plan::{conditions, desired::Advertised, entry::Entry, record::Source, write},
 };
 
 #[derive(Debug, Args)]
@@ -35,25 +39,15 @@ enum Format {
 }
 
 pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
-    let Setup { name, configuration, state } = options.setup()?;
-    let settings = &configuration.settings;
-    // The server matters only for the route to it, which picks the address.
-    let credential = credential::load(settings, &state, &mut CredentialFiles::default()).ok();
-    let survey = Survey::once(credential.as_ref().map(|credential| &credential.server), settings);
-    let port = settings.endpoint.as_ref().map_or(0, |endpoint| endpoint.listen.port);
-    let mut desired = survey.desired(&name, settings, Advertised { port, key: None });
-    discover_once(settings).0.add_to(&mut desired);
-    desired.add(
-        &Source::Hostlet,
-        [conditions::running(), conditions::synced(&[])].map(Entry::Condition),
-    );
-    if settings.node.mode == Mode::Owner {
-        desired.add_info(&survey.facts.system, None);
-    }
-    let node = write::creation(&desired, |_| true, Timestamp::now());
+    let setup = options.setup()?;
+    let credential =
+        credential::load(&setup.config, &setup.state, &mut CredentialFiles::default()).ok();
+    let server = credential.as_ref().map(|credential| &credential.server);
+    let Snapshot { node, facts } =
+        block_on(snapshot::take(&setup.name, &setup.config, server, setup.sandbox()))?;
     print(match arguments.format {
         Format::Json => format!("{:#}\n", node.manifest()),
-        Format::Minion => format!("{:#}\n", minion(&node, &survey.facts)),
+        Format::Minion => format!("{:#}\n", minion(&node, &facts)),
         Format::Yaml => serde_saphyr::to_string(&node.manifest()).map_err(|error| {
             Problem::new(Reason::Output, error.to_string(), "Use --format json.")
         })?,

@@ -2,8 +2,15 @@
 
 use clap::Args;
 
-use super::{CommandResult, Options, block_on, embedded, options::Setup};
-use crate::{agent, runtime::logging};
+use super::{
+    command::{CommandResult, block_on, raise_descriptor_limit},
+    embedded,
+    options::{Options, Service},
+};
+use crate::{
+    agent::{self, Startup},
+    runtime::logging,
+};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -17,9 +24,9 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     if arguments.embedded {
         return embedded::run(options);
     }
-    let Setup { name, configuration, state } = options.setup()?;
+    let config = options.watch_config()?;
+    let startup = Startup::read(options.state(Service::Agent)?)?;
     logging::start();
-    logging::set_node(&name);
-
-    block_on(agent::run(name, configuration, state))
+    raise_descriptor_limit();
+    block_on(agent::run(config, startup))
 }

@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::{CommandResult, Failed, Options, duration, print};
+use super::{
+    command::{CommandResult, Failed, duration, print},
+    options::Options,
+};
 use crate::{
-    agent::{control, report::Report},
-    model::text::abbreviate_list,
+    agent::control,
+    model::{status::StatusReport, text::abbreviate_list},
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -36,24 +39,23 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
 pub fn wait_until(
     options: &Options,
     limit: Duration,
-    holds: fn(&Report) -> bool,
-) -> CommandResult<Report> {
+    is_done: fn(&StatusReport) -> bool,
+) -> CommandResult<StatusReport> {
     let started = Instant::now();
     loop {
         let report = options.ask_agent(control::status);
-        if report.as_ref().is_ok_and(holds) || started.elapsed() >= limit {
+        if report.as_ref().is_ok_and(is_done) || started.elapsed() >= limit {
             return report;
         }
         std::thread::sleep(POLL);
     }
 }
 
-fn text(report: &Report) -> String {
-    let about = &report.about;
+fn text(report: &StatusReport) -> String {
     let rows = [
-        ("Identity", about.identity.clone()),
-        ("Addresses", Some(abbreviate_list(&about.addresses)).filter(|list| !list.is_empty())),
-        ("Endpoint", about.port.map(|port| format!("port {port}"))),
+        ("Identity", report.identity.clone()),
+        ("Addresses", Some(abbreviate_list(&report.addresses)).filter(|list| !list.is_empty())),
+        ("Endpoint", report.port.map(|port| format!("port {port}"))),
         ("Heartbeat", report.heartbeat_age_seconds.map(|age| format!("{age} s ago"))),
         ("Current", Some(if report.current { "yes" } else { "no" }.to_owned())),
     ];
@@ -61,8 +63,9 @@ fn text(report: &Report) -> String {
         [("Problem", Some(problem.cause.clone())), ("Fix", Some(problem.remedy.clone()))]
     });
     let checks = report.checks.iter().map(|check| match check.is_true() {
-        Some(false) => ("Check", Some(format!("{} is False", check.r#type))),
-        _ => ("Check", Some(format!("{} is {}: {}", check.r#type, check.status, check.message))),
+        Some(false) => ("Check", Some(format!("{}: ok", check.r#type))),
+        Some(true) => ("Check", Some(format!("{}: FAILING: {}", check.r#type, check.message))),
+        None => ("Check", Some(format!("{}: UNKNOWN: {}", check.r#type, check.message))),
     });
     let line = |(name, value): (&str, Option<String>)| Some(format!("  {name:<10} {}\n", value?));
     let lines: String = rows.into_iter().chain(checks).chain(problems).filter_map(line).collect();

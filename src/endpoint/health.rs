@@ -1,32 +1,37 @@
 //! `/healthz`, in the form that Kubernetes components use.
 
+use std::time::Instant;
+
 use hyper::StatusCode;
 
 use crate::{
     https::reply::{self, Reply},
-    model::lease,
-    runtime::vitals::Monitor,
+    model::{lease, status::AgentStatus},
+    runtime::watchdog::Watchdog,
 };
 
-pub fn reply(monitor: &Monitor, query: &str) -> Reply {
-    let vitals = monitor.vitals.borrow().clone();
+pub fn reply(status: &AgentStatus, watchdog: &Watchdog, query: &str) -> Reply {
     let checks = [
         ("ping", true),
-        ("syncloop", monitor.watchdog.all_turning()),
-        ("registered", vitals.node.is_some()),
-        ("heartbeat", vitals.heartbeat_age().is_none_or(|age| age < lease::DURATION)),
+        ("syncloop", watchdog.all_turning()),
+        ("registered", status.report.registered),
+        ("heartbeat", status.heartbeat_age(Instant::now()).is_none_or(|age| age < lease::DURATION)),
     ];
     let healthy = checks.iter().all(|(_, passed)| *passed);
     if healthy && !form_urlencoded::parse(query.as_bytes()).any(|(key, _)| key == "verbose") {
         return reply::text(StatusCode::OK, "ok");
     }
-    let line = |(name, passed): (&str, bool)| match passed {
-        true => format!("[+]{name} ok\n"),
-        false => format!("[-]{name} failed: see `hostlet status` on the host\n"),
+    let line = |(name, passed): (&str, bool)| {
+        if passed {
+            format!("[+]{name} ok\n")
+        } else {
+            format!("[-]{name} failed: see `hostlet status` on the host\n")
+        }
     };
-    let (status, verdict) = match healthy {
-        true => (StatusCode::OK, "passed"),
-        false => (StatusCode::INTERNAL_SERVER_ERROR, "failed"),
+    let (code, verdict) = if healthy {
+        (StatusCode::OK, "passed")
+    } else {
+        (StatusCode::INTERNAL_SERVER_ERROR, "failed")
     };
-    reply::text(status, format!("{}healthz check {verdict}\n", checks.map(line).concat()))
+    reply::text(code, format!("{}healthz check {verdict}\n", checks.map(line).concat()))
 }

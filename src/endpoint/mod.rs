@@ -21,15 +21,15 @@ pub use self::route::Route;
 use self::{access::Access, logs::Logs, sampler::Sampler, stats::Stats};
 use crate::{
     cluster::Client,
-    config::Settings,
+    config::AgentConfig,
     host::{host_fs::HostFs, metrics::Collector},
     https::{
         Handler, Limits, Peer,
         reply::{self, JSON, Reply},
     },
-    model::names::NodeName,
+    model::{names::NodeName, status::AgentStatus},
     pki::Roots,
-    runtime::{exposition::CONTENT_TYPE as METRICS, vitals::Monitor},
+    runtime::{exposition::CONTENT_TYPE as METRICS, watchdog::Watchdog},
 };
 
 /// The header in which the registry's proxy says which Node it means, since one Node can give
@@ -44,7 +44,7 @@ const NO_PODS: &str = r#"{"kind":"PodList","apiVersion":"v1","metadata":{},"item
 pub struct View {
     /// Who vouches for client certificates.
     pub client_roots: Roots,
-    pub settings: Arc<Settings>,
+    pub config: Arc<AgentConfig>,
 }
 
 pub struct Endpoint {
@@ -52,7 +52,8 @@ pub struct Endpoint {
     client: Client,
     port: u16,
     view: watch::Receiver<Arc<View>>,
-    monitor: Monitor,
+    status: watch::Receiver<AgentStatus>,
+    watchdog: Watchdog,
     stats: Sampler<Stats>,
     host_metrics: Sampler<Bytes>,
     logs: Logs,
@@ -64,7 +65,8 @@ impl Endpoint {
         client: Client,
         port: u16,
         view: watch::Receiver<Arc<View>>,
-        monitor: Monitor,
+        status: watch::Receiver<AgentStatus>,
+        watchdog: Watchdog,
     ) -> Self {
         let mut stats = stats::StatsReader::new(node.clone());
         let mut collector = Collector::new(HostFs::host());
@@ -76,7 +78,8 @@ impl Endpoint {
             client,
             port,
             view,
-            monitor,
+            status,
+            watchdog,
         }
     }
 
@@ -84,10 +87,10 @@ impl Endpoint {
     async fn answer(&self, route: Route, query: &str, view: &View) -> Option<Reply> {
         let ok = |content_type, body: Bytes| reply::whole(StatusCode::OK, content_type, body);
         Some(match route {
-            Route::Health => health::reply(&self.monitor, query),
+            Route::Health => health::reply(&self.status.borrow(), &self.watchdog, query),
             Route::Pods => ok(JSON, NO_PODS.into()),
             Route::Config => {
-                ok(JSON, self_metrics::configz(&view.settings, self.port).to_string().into())
+                ok(JSON, self_metrics::configz(&view.config, self.port).to_string().into())
             }
             Route::Summary => {
                 let mut parameters = form_urlencoded::parse(query.as_bytes());
@@ -102,13 +105,13 @@ impl Endpoint {
             Route::NoMetrics => ok(METRICS, Bytes::new()),
             Route::Metrics => {
                 let host = self.host_metrics.get().await?;
-                let own = self_metrics::metrics(&self.monitor, &self.client.credential());
+                let own = self_metrics::metrics(&self.status.borrow(), &self.client.credential());
                 reply::streaming(StatusCode::OK, METRICS, |out| async move {
                     out.send(own.into()).await?;
                     out.send(host).await
                 })
             }
-            Route::Logs => Box::pin(self.logs.reply(query, &view.settings.log_units)).await,
+            Route::Logs => Box::pin(self.logs.reply(query, &view.config.log_units)).await,
             Route::LogFile => reply::text(
                 StatusCode::NOT_FOUND,
                 "hostlet serves no files: use /logs/?query=UNIT\n",

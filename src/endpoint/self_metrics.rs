@@ -1,40 +1,39 @@
 //! What the endpoint says about the agent itself: its metrics and `/configz`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     cluster::Credential,
-    config::{ServingCertificate, Settings},
-    model::{VERSION, lease},
-    runtime::{exposition::Exposition, logging, vitals::Monitor},
+    config::{AgentConfig, ServingCertificate},
+    model::{VERSION, lease, status::AgentStatus},
+    runtime::{exposition::Exposition, logging},
 };
 
-pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
-    let vitals = monitor.vitals.borrow().clone();
+pub fn metrics(status: &AgentStatus, credential: &Credential) -> String {
     let mut out = Exposition::default();
     out.family("hostlet_build_info", "hostlet's version.").with(&[("version", VERSION)], 1);
     out.single(
         "hostlet_registered",
         "Whether the Node exists and is this agent's.",
-        u8::from(vitals.node.is_some()),
+        u8::from(status.report.registered),
     );
-    if let Some(age) = vitals.heartbeat_age() {
+    if let Some(age) = status.heartbeat_age(Instant::now()) {
         out.single(
             "hostlet_heartbeat_age_seconds",
             "Time since the Lease was renewed.",
             age.as_secs_f64(),
         );
     }
-    for (name, help, tally) in [
-        ("hostlet_syncs_total", "Passes over the Node.", vitals.syncs),
-        ("hostlet_reloads_total", "Reloads of the configuration.", vitals.reloads),
+    for (name, help, results) in [
+        ("hostlet_syncs_total", "Passes over the Node.", status.syncs),
+        ("hostlet_reloads_total", "Reloads of the configuration.", status.reloads),
     ] {
         out.family(name, help)
-            .with(&[("result", "success")], tally.succeeded)
-            .with(&[("result", "failure")], tally.failed);
+            .with(&[("result", "success")], results.succeeded)
+            .with(&[("result", "failure")], results.failed);
     }
     out.single(
         "hostlet_log_lines_dropped_total",
@@ -44,20 +43,21 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
     let client_expiry = credential.identity.as_ref().map(|identity| identity.certificate.not_after);
     let mut family =
         out.family("hostlet_certificate_expiry_timestamp_seconds", "When a certificate expires.");
-    for (purpose, expiry) in [("client", client_expiry), ("serving", vitals.serving_expiry)] {
+    for (purpose, expiry) in [("client", client_expiry), ("serving", status.serving_expiry)] {
         if let Some(expiry) = expiry.map(Timestamp::as_second) {
             family.with(&[("purpose", purpose)], expiry);
         }
     }
     let mut family = out.family("hostlet_check_failing", "Whether a check's condition is True.");
-    for (name, condition) in &vitals.checks {
-        family.with(&[("condition", name)], u8::from(condition.is_true() == Some(true)));
+    for condition in status.report.checks.iter() {
+        family
+            .with(&[("condition", &condition.r#type)], u8::from(condition.is_true() == Some(true)));
     }
     let mut family = out.family("hostlet_check_unknown", "Whether a check could not be made.");
-    for (name, condition) in &vitals.checks {
-        family.with(&[("condition", name)], u8::from(condition.is_true().is_none()));
+    for condition in status.report.checks.iter() {
+        family.with(&[("condition", &condition.r#type)], u8::from(condition.is_true().is_none()));
     }
-    let reasons: BTreeSet<_> = monitor.board.problems().into_iter().map(|p| p.reason).collect();
+    let reasons: BTreeSet<_> = status.report.problems.iter().map(|p| p.reason).collect();
     let mut family = out.family("hostlet_problem", "A problem that `hostlet status` shows.");
     for reason in &reasons {
         family.with(&[("reason", &reason.to_string())], 1);
@@ -65,11 +65,10 @@ pub fn metrics(monitor: &Monitor, credential: &Credential) -> String {
     out.into_text()
 }
 
-/// Only the fields named here are shown. Tokens, commands and URLs, which may hold secrets, are
-/// not.
-pub fn configz(settings: &Settings, port: u16) -> Value {
+/// Only the fields named here are shown. Tokens, commands and URLs may hold secrets.
+pub fn configz(config: &AgentConfig, port: u16) -> Value {
     let requested =
-        settings.endpoint.as_ref().is_some_and(|e| e.certificate == ServingCertificate::Requested);
+        config.endpoint.as_ref().is_some_and(|e| e.certificate == ServingCertificate::Requested);
     json!({
         "kubeletconfig": {
             "port": port,
@@ -77,17 +76,17 @@ pub fn configz(settings: &Settings, port: u16) -> Value {
             "authentication": {"anonymous": {"enabled": false}, "webhook": {"enabled": true}},
             "authorization": {"mode": "Webhook"},
             "nodeLeaseDurationSeconds": lease::DURATION.as_secs(),
-            "rotateCertificates": settings.kubeconfig.is_none(),
+            "rotateCertificates": config.kubeconfig.is_none(),
             "serverTLSBootstrap": requested,
         },
         "hostlet": {
             "version": VERSION,
-            "mode": settings.node.mode,
-            "resyncSeconds": settings.node.resync.as_secs(),
-            "labels": settings.declared.labels,
-            "taints": settings.declared.taints,
-            "resources": settings.declared.resources,
-            "logUnits": settings.log_units,
+            "mode": config.node.mode,
+            "resyncSeconds": config.node.resync.as_secs(),
+            "labels": config.declared.labels,
+            "taints": config.declared.taints,
+            "resources": config.declared.resources,
+            "logUnits": config.log_units,
         },
     })
 }

@@ -45,7 +45,7 @@ use crate::{
     host::network::AddressMonitor,
     https::{self, Limits},
     model::{problem::Problem, signing::SigningRequest},
-    runtime::{pool::Pool, state::StateDir, task::Task, timing::jittered, vitals::Monitor},
+    runtime::{pool::Pool, state::StateDir, supervisor::Health, task::Task, timing::jittered},
 };
 
 const LIMITS: Limits = Limits { connections: 20_000, strangers: 2048 };
@@ -79,11 +79,11 @@ impl Running {
         folder: &StateDir,
         listen: impl FnOnce() -> Result<TcpListener, Problem>,
         names: Vec<String>,
-        monitor: &Monitor,
+        health: &Health,
     ) -> Result<Self, Problem> {
         let _lock = folder.lock()?;
         let (store, committer) =
-            Store::open(Database::open_or_create(folder)?, monitor.board.clone())?;
+            Store::open(Database::open_or_create(folder)?, health.problem_slot())?;
         let listener = listen()?;
         let address = listener.local_addr().map_err(|error| folder.problem(&error))?;
         // Opened first, so that no address can arrive unseen after the names have been read.
@@ -100,14 +100,14 @@ impl Running {
         let _tasks = [
             Task::spawn(committer),
             Task::spawn(https::serve(listener, tls.subscribe(), LIMITS, registry.clone())),
-            Task::spawn(registry.clone().node_lifecycle_loop(monitor.clone())),
+            Task::spawn(registry.clone().node_lifecycle_loop(health.clone())),
             Task::spawn(registry.clone().expiry_loop()),
             Task::spawn(registry.clone().certificate_loop(
                 folder.clone(),
                 names,
                 changes,
                 tls,
-                monitor.clone(),
+                health.clone(),
             )),
         ];
         Ok(Self { registry, _tasks, _lock })
@@ -123,12 +123,12 @@ impl Running {
 }
 
 impl Registry {
-    async fn node_lifecycle_loop(self: Arc<Self>, monitor: Monitor) {
-        let pulse = monitor.watchdog.pulse();
+    async fn node_lifecycle_loop(self: Arc<Self>, health: Health) {
+        let watchdog = health.watchdog.register();
         let mut liveness = Liveness::new();
         let mut marking = JoinSet::new();
         loop {
-            pulse.beat(ROUND);
+            watchdog.feed(ROUND);
             sleep(ROUND).await;
             self.authenticator.read_revocations();
             for write in liveness.round(&self.store) {
@@ -154,9 +154,10 @@ impl Registry {
         configured: Vec<String>,
         mut changes: Option<AddressMonitor>,
         tls: Sender<Arc<rustls::ServerConfig>>,
-        monitor: Monitor,
+        health: Health,
     ) {
         let pool = Pool::new(1);
+        let problem = health.problem_slot();
         loop {
             let pause = jittered(MINUTE, 0.9..1.1);
             match &mut changes {
@@ -177,7 +178,7 @@ impl Registry {
             let renewal = async {
                 pool.run(MINUTE, renew).await.map_err(|stalled| folder.problem(&stalled.into()))?
             };
-            if let Some(own) = monitor.board.check("certificates", renewal.await).flatten() {
+            if let Some(own) = problem.record_result(renewal.await).flatten() {
                 tls.send_replace(own.tls.clone());
                 self.certificates.send_replace(Arc::new(own));
             }

@@ -22,7 +22,7 @@ use crate::{
     https::reply::{self, Reply},
     model::{node::Node, token::KeyHash},
     pki::{Certificate, tls},
-    plan::{addresses::is_global, desired::ENDPOINT_KEY},
+    plan::{addresses::is_global, keys::ENDPOINT_KEY},
     runtime::exposition,
 };
 

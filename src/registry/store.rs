@@ -4,6 +4,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use hyper::{StatusCode, body::Bytes};
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     model::problem::{Problem, Reason},
-    runtime::{board::Board, task::lock},
+    runtime::{pool::Pool, problems::ProblemSlot, task::lock},
 };
 
 const BATCH: usize = 256;
@@ -70,7 +71,7 @@ impl Store {
     /// The future carries out the writes.
     pub fn open(
         mut database: Database,
-        board: Board,
+        problem: ProblemSlot,
     ) -> Result<(Self, impl Future<Output = ()> + use<>), Problem> {
         // The clock keeps versions rising even when an older backup has been restored.
         let saved = database.setting::<i64>("version")?.unwrap_or(0).cast_unsigned();
@@ -95,7 +96,8 @@ impl Store {
             memory: memory.clone(),
             database: Arc::new(Mutex::new(database)),
             saved: version,
-            board,
+            pool: Pool::new(1),
+            problem,
         };
         Ok((Self { memory, queue }, committer.run(writes)))
     }
@@ -128,7 +130,8 @@ struct Committer {
     database: Arc<Mutex<Database>>,
     /// The version that the disk knows of.
     saved: u64,
-    board: Board,
+    pool: Pool,
+    problem: ProblemSlot,
 }
 
 impl Committer {
@@ -214,11 +217,12 @@ impl Committer {
             return Ok(());
         }
         let database = self.database.clone();
+        // It has no deadline: until a commit ends, nobody knows what is on the disk.
         let result =
-            tokio::task::spawn_blocking(move || lock(&database).commit(&rows, version)).await;
+            self.pool.run(Duration::MAX, move || lock(&database).commit(&rows, version)).await;
         let result = result
             .unwrap_or_else(|error| Err(Problem::new(Reason::Database, error.to_string(), "")));
-        self.board.set("database", result.clone().err());
+        self.problem.set(result.clone().err());
         result
             .map(|()| self.saved = version)
             .map_err(|problem| Status::new(StatusCode::INTERNAL_SERVER_ERROR, problem.cause))
@@ -230,7 +234,9 @@ impl Committer {
 pub async fn holding(kinds: &[&'static Kind]) -> (Store, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::open_or_create(&crate::runtime::state::StateDir::at(folder.path()));
-    let (store, committer) = Store::open(database.unwrap(), Board::default()).unwrap();
+    let (store, committer) =
+        Store::open(database.unwrap(), ProblemSlot::new(&crate::runtime::sink::Sink::new(drop)))
+            .unwrap();
     tokio::spawn(committer);
     for &kind in kinds {
         let key = Key::new("", "a");

@@ -144,7 +144,7 @@ fn an_agentless_host_is_ready_while_it_answers_and_yields_to_an_agent() {
     let uid = admin.wait_for_condition("nas", "Ready", Some(true)).metadata.uid;
 
     let _agent = Agent::registered(&site, "nas", "");
-    let node = admin.wait_for_label("nas", hostlet::plan::agentless::LABEL, None);
+    let node = admin.wait_for_label("nas", hostlet::plan::keys::AGENTLESS_LABEL, None);
     assert!(
         node.metadata.uid == uid
             && node.status.capacity.contains_key("cpu")

@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use ipnet::IpNet;
-use jiff::Timestamp;
+
 use serde_json::Value;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::{
-    agent::{insight::discover_once, survey::Survey},
+    agent::snapshot,
     cli::options::Setup,
     cluster::{ApiError, Client, CredentialFiles, kubeconfig, paths, watch::list},
-    model::{meta::Partial, node::Node, problem::Problem},
-    plan::{desired::Advertised, impact, write},
+    model::{declared::Mode, meta::Partial, node::Node, problem::Problem},
+    plan::impact,
 };
 
 pub async fn examine(
@@ -23,16 +23,13 @@ pub async fn examine(
     let admin = Client::new(kubeconfig::load(kubeconfig, &mut CredentialFiles::default())?);
     let failed =
         |failure| admin.explain("", "survey the cluster with --admin-kubeconfig", &failure);
-    let settings = &setup.configuration.settings;
-    let mut desired =
-        Survey::once(None, settings).desired(&setup.name, settings, Advertised::default());
-    desired.add_harmless_defaults();
-    discover_once(settings).0.add_to(&mut desired);
-    let ours = write::creation(&desired, |_| true, Timestamp::now());
+    let ours = snapshot::take(&setup.name, &setup.config, None, setup.sandbox()).await?.node;
 
     let (nodes, _) = list::<Node>(&admin, paths::NODES, "").await.map_err(failed)?;
     let sets = match list(&admin, "/apis/apps/v1/daemonsets", "").await {
         Err(ApiError::NotFound) => Vec::new(),
+        // A companion's Node is a kubelet's, which DaemonSets should count.
+        Ok(_) if setup.config.node.mode == Mode::Companion => Vec::new(),
         listed => listed.map_err(failed)?.0,
     };
     let (leases, _) =
@@ -65,7 +62,7 @@ pub async fn examine(
 async fn pod_range(admin: &Client) -> Option<IpNet> {
     let stored: Value =
         admin.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await.ok()?;
-    let settings: Value =
+    let config: Value =
         serde_saphyr::from_str(stored["data"]["ClusterConfiguration"].as_str()?).ok()?;
-    settings["networking"]["podSubnet"].as_str()?.split(',').next()?.parse().ok()
+    config["networking"]["podSubnet"].as_str()?.split(',').next()?.parse().ok()
 }

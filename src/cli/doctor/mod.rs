@@ -1,5 +1,6 @@
 //! `hostlet doctor`. It only reads.
 
+mod findings;
 mod impact;
 mod registration;
 
@@ -7,40 +8,17 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use super::{CommandResult, Failed, Options, block_on, say};
-use crate::model::problem::Problem;
+use self::findings::Findings;
+use super::{
+    command::{CommandResult, Failed, block_on},
+    options::Options,
+};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
     /// An administrator's kubeconfig, to list what hostlet Nodes would do to that cluster too
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     admin_kubeconfig: Option<PathBuf>,
-}
-
-/// Prints each finding as it is made.
-#[derive(Default)]
-struct Findings {
-    failed: bool,
-}
-
-impl Findings {
-    /// `result` holds what is well, in words.
-    fn note(&mut self, result: Result<String, Problem>) {
-        match result {
-            Ok(well) => say(&format!("ok    {well}")),
-            Err(problem) => self.fail(&problem),
-        }
-    }
-
-    fn fail(&mut self, problem: &Problem) {
-        self.failed = true;
-        say(&format!("FAIL  {}\n      Fix: {}", problem.cause, problem.remedy));
-    }
-
-    /// Registration works in spite of it.
-    fn warn(&mut self, problem: &Problem) {
-        say(&format!("warn  {}\n      Fix: {}", problem.cause, problem.remedy));
-    }
 }
 
 pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {

@@ -4,13 +4,13 @@ use hyper::{Method, header::DATE};
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
 use serde_json::{Value, json};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::{
-    agent::{control, credential, report::Report},
+    agent::{control, credential},
     cli::options::Setup,
     cluster::{ApiError, Client, Credential, CredentialFiles, paths, watch},
     https,
-    identity::{signing, store},
+    identity::signing,
     model::{
         declared::Mode,
         lease::NODE_NAMESPACE,
@@ -18,6 +18,7 @@ use crate::{
         names::NodeName,
         problem::{Problem, Reason},
         signing::SigningRequest,
+        status::StatusReport,
     },
 };
 
@@ -26,14 +27,12 @@ const MAX_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 /// An error is a finding that keeps the later ones from being made.
 pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Problem> {
-    let Setup { name, configuration, state } = setup;
-    let settings = &configuration.settings;
+    let Setup { name, config, state, .. } = setup;
     let agent = control::status(state).ok();
     findings.note(port(setup, agent.as_ref()));
-    if store::has_left(state) {
-        return Err(credential::left());
-    }
-    let client = Client::new(credential::load(settings, state, &mut CredentialFiles::default())?);
+
+    let client =
+        Client::new(credential::load_unless_left(config, state, &mut CredentialFiles::default())?);
     let credential = client.credential();
     let failed = |action, failure| client.explain(name.as_str(), action, &failure);
 
@@ -52,11 +51,9 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
                 Ok(answer) => Ok(answer),
                 Err(_) => client.request(Method::GET, "/version", Vec::new()).await,
             };
-            answer
-                .ok()
-                .and_then(date)
-                .into_iter()
-                .for_each(|theirs| findings.note(clock(Timestamp::now(), theirs)));
+            if let Some(theirs) = answer.ok().and_then(date) {
+                findings.note(clock(Timestamp::now(), theirs));
+            }
         }
     }
     match client.find::<Partial>(&paths::node(name)).await {
@@ -67,7 +64,7 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
     }
     findings.note(identity(&credential, name));
     findings.note(
-        rights(&client, name, settings.node.mode)
+        rights(&client, name, config.node.mode)
             .await
             .map_err(|failure| failed("review its rights", failure))?,
     );
@@ -98,11 +95,11 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
     Ok(())
 }
 
-fn port(setup: &Setup, agent: Option<&Report>) -> Result<String, Problem> {
-    let Some(endpoint) = &setup.configuration.settings.endpoint else {
+fn port(setup: &Setup, agent: Option<&StatusReport>) -> Result<String, Problem> {
+    let Some(endpoint) = &setup.config.endpoint else {
         return Ok("The endpoint is off".into());
     };
-    if let Some(port) = agent.and_then(|agent| agent.about.port) {
+    if let Some(port) = agent.and_then(|agent| agent.port) {
         return Ok(format!("The agent listens on port {port}"));
     }
     https::bind(endpoint.listen)
@@ -159,61 +156,81 @@ fn identity(credential: &Credential, name: &NodeName) -> Result<String, Problem>
     }
 }
 
+/// One thing that the agent does.
+struct Right {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    subresource: &'static str,
+    namespace: &'static str,
+}
+
+const NODES: Right =
+    Right { verb: "", group: "", resource: "nodes", subresource: "", namespace: "" };
+const LEASES: Right =
+    Right { group: "coordination.k8s.io", resource: "leases", namespace: NODE_NAMESPACE, ..NODES };
+const EVERY_AGENTS_RIGHTS: &[Right] = &[
+    Right { verb: "get", ..NODES },
+    Right { verb: "watch", ..NODES },
+    Right { verb: "patch", ..NODES },
+    Right { verb: "patch", subresource: "status", ..NODES },
+    Right { verb: "create", resource: "events", namespace: "default", ..NODES },
+];
+const OWNERS_RIGHTS: &[Right] = &[
+    Right { verb: "create", ..NODES },
+    Right { verb: "get", ..LEASES },
+    Right { verb: "create", ..LEASES },
+    Right { verb: "update", ..LEASES },
+    Right { verb: "create", group: "authentication.k8s.io", resource: "tokenreviews", ..NODES },
+    Right {
+        verb: "create",
+        group: "authorization.k8s.io",
+        resource: "subjectaccessreviews",
+        ..NODES
+    },
+];
+
+/// As `kubectl auth can-i` takes it.
+impl std::fmt::Display for Right {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        for (separator, part) in [('.', self.group), ('/', self.subresource)] {
+            if !part.is_empty() {
+                write!(f, "{separator}{part}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
 async fn rights(
     client: &Client,
     name: &NodeName,
     mode: Mode,
 ) -> Result<Result<String, Problem>, ApiError> {
-    const ANY: &[&str] =
-        &["get nodes", "watch nodes", "patch nodes", "patch nodes/status", "create events"];
-    const OWNER: &[&str] = &[
-        "create nodes",
-        "get leases.coordination.k8s.io",
-        "create leases.coordination.k8s.io",
-        "update leases.coordination.k8s.io",
-        "create tokenreviews.authentication.k8s.io",
-        "create subjectaccessreviews.authorization.k8s.io",
-    ];
     let mut missing = Vec::new();
-    for right in ANY.iter().chain(if mode == Mode::Owner { OWNER } else { &[] }) {
-        let (verb, what) = right.split_once(' ').unwrap_or_default();
-        let (what, subresource) = what.split_once('/').unwrap_or((what, ""));
-        let (resource, group) = what.split_once('.').unwrap_or((what, ""));
-        let namespace = match resource {
-            "leases" => NODE_NAMESPACE,
-            "events" => "default",
-            _ => "",
-        };
-        let name = if verb == "create" { "" } else { name.as_str() };
+    for right in
+        EVERY_AGENTS_RIGHTS.iter().chain(if mode == Mode::Owner { OWNERS_RIGHTS } else { &[] })
+    {
         let attributes = json!({
-            "verb": verb,
-            "group": group,
-            "resource": resource,
-            "subresource": subresource,
-            "namespace": namespace,
-            "name": name,
+            "verb": right.verb,
+            "group": right.group,
+            "resource": right.resource,
+            "subresource": right.subresource,
+            "namespace": right.namespace,
+            "name": if right.verb == "create" { "" } else { name.as_str() },
         });
-        let review: Value = client
-            .write(
-                Method::POST,
-                paths::OWN_ACCESS_REVIEWS,
-                &json!({"spec": {"resourceAttributes": attributes}}),
-            )
-            .await?;
-        missing.extend((review["status"]["allowed"] != true).then_some(*right));
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let review: Value = client.write(Method::POST, paths::OWN_ACCESS_REVIEWS, &review).await?;
+        if review["status"]["allowed"] != true {
+            missing.push(right.to_string());
+        }
     }
-    let lack = || {
-        Problem::new(
-            Reason::Forbidden,
-            format!("The credential may not {}", missing.join(", ")),
-            "Join with a token, or grant it those rights.",
-        )
-    };
-    Ok(if missing.is_empty() {
-        Ok("It has the rights that the agent needs".into())
-    } else {
-        Err(lack())
-    })
+    if missing.is_empty() {
+        return Ok(Ok("It has the rights that the agent needs".into()));
+    }
+    let cause = format!("The credential may not {}", missing.join(", "));
+    Ok(Err(Problem::new(Reason::Forbidden, cause, "Join with a token, or grant it those rights.")))
 }
 
 #[cfg(test)]
