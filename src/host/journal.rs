@@ -117,8 +117,10 @@ impl Query {
         if self.units.is_empty() {
             filters.push("_TRANSPORT=kernel".into());
         }
-        // To follow means this boot, which journalctl would look up in the sandbox's /proc.
-        if self.boot.is_some() || self.follow && self.since.is_none() {
+        // To follow with no --since means this boot, which journalctl would look up in the sandbox's
+        // /proc. A tail is printed from a cursor, and so with no --since.
+        let follows_this_boot = self.follow && (self.since.is_none() || self.tail.is_some());
+        if self.boot.is_some() || follows_this_boot {
             let offset = self.boot.unwrap_or(0);
             filters.push(format!("--boot={}{offset:+}", boot_id.replace('-', "")));
         }
