@@ -26,7 +26,7 @@ fn a_condition_fails_survives_a_restart_heals_and_goes_with_its_check() {
     agent.start();
     assert_has(message("checked", "Down", Some(true)), "down at");
     admin.wait_for_event("checked", "CheckFailed");
-    assert_has(agent.run("status --wait 40s").ok(), "Down is True: down at");
+    assert_has(agent.run("status --wait 40s").ok(), "Down: FAILING: down at");
     assert_has(
         admin.fetch_from(agent.port(), "/metrics").body,
         "hostlet_check_failing{condition=\"Down\"} 1",
@@ -110,7 +110,7 @@ fn bad_scripts_are_cut_off_and_leave_nothing_behind() {
     let mut agent = Agent::new(cluster(), "unruly", &config);
     scripts.iter().for_each(|(name, script)| agent.script(name, script));
     agent.start();
-    assert_has(message("unruly", "Hangs", None), "did not end in 2s");
+    assert_has(message("unruly", "Hangs", Some(true)), "did not end in 2s");
     ["Forks", "Escapes"].iter().for_each(|kind| drop(message("unruly", kind, Some(false))));
     let printed = message("unruly", "Prints", Some(true));
     assert!(printed.len() <= 256 && printed.starts_with("é é") && !printed.contains('\u{fffd}'));
