@@ -1,6 +1,8 @@
-//! hostlet makes a Linux host a live Kubernetes Node, and keeps that Node true.
+//! hostlet makes a Linux host a live Kubernetes Node, and keeps that Node up to date.
 //!
 //! A module imports only from the groups above its own. `docs/architecture.md` has the map.
+
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "a test may block"))]
 
 pub mod model;
 

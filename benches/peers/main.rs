@@ -1,7 +1,7 @@
 //! hostlet beside the real kubelet, node_exporter and kube-apiserver. Run by `tests/bin/suite
 //! peers`. `docs/performance.md` has the method and the current figures.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 #[path = "../../tests/support/mod.rs"]
 mod support;

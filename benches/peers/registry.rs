@@ -51,7 +51,7 @@ pub fn beside_kubernetes(report: &mut Report) {
     );
     sleep(seconds(10));
     let theirs = megabytes(kubernetes.api_server.lock().unwrap().as_ref().unwrap(), "VmRSS")
-        + megabytes(&kubernetes.etcd, "VmRSS");
+        + megabytes(kubernetes.etcd.lock().unwrap().as_ref().unwrap(), "VmRSS");
     report.versus("Registry: memory with 5,000 Nodes", "MB", [ours(), theirs], 10.0);
     report.at_most(
         "Registry: memory, 5,000 Nodes against 500",

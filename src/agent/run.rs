@@ -176,7 +176,7 @@ impl Tasks {
             (Action::Renew(Some(renewal)), _) => self.renew(renewal),
             (Action::Renew(None), _) => self.renewal.cancel(),
             (Action::ReadHost(request), _) => {
-                let updates = self.events.wrapping(AgentEvent::Host);
+                let updates = self.events.wrapping(|update| AgentEvent::Host(Box::new(update)));
                 self.host.send(request, |requests| HostReader::default().run(requests, updates));
             }
             (Action::RefreshSources(request, named), _) => {

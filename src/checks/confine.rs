@@ -1,5 +1,7 @@
 //! Keeps a command from reading hostlet's keys, though it runs as the same user.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::{
     fs, io,
     path::{Path, PathBuf},

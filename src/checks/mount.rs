@@ -1,5 +1,7 @@
 //! Whether a file system is mounted, alive and writable, and has room. It may block.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::{io, path::Path, time::Duration};
 
 use nix::sys::statvfs::statvfs;

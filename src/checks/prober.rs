@@ -76,6 +76,7 @@ impl Prober {
         }
     }
 
+    #[expect(clippy::disallowed_methods, reason = "runs in this prober's pool")]
     async fn probe_mount(&self, rule: MountRule, timeout: Duration) -> Outcome {
         let hangs = Outcome::Fail(format!("{} does not answer", rule.path.display()));
         self.pool.run(timeout, move || mount::probe(&rule)).await.unwrap_or(hangs)

@@ -1,5 +1,7 @@
 //! Reads the files of a credential, and tells whether they have changed since.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::{
     fs::{self, File},
     io::{self, Read},

@@ -145,6 +145,7 @@ impl CredentialWatcher {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "runs in the watcher's pool")]
 fn read_if_changed(
     known: &CredentialFiles,
     load: &Loader,
@@ -159,7 +160,7 @@ fn read_if_changed(
 
 /// Whether `candidate` may displace `current`. Half a token or half a CA bundle reads as a whole
 /// one, so only the server can tell.
-pub async fn trial(
+async fn trial(
     candidate: &Arc<Credential>,
     current: &Arc<Credential>,
     node: Option<&NodeName>,

@@ -1,5 +1,7 @@
 //! Reads a kubeconfig that was named explicitly. The ambient one is never consulted.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};

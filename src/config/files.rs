@@ -1,5 +1,7 @@
 //! Reads the main file and its drop-ins.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::{
     fs, io,
     os::unix::fs::FileTypeExt,

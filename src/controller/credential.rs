@@ -49,6 +49,7 @@ pub async fn follow(controller: &Controller, mut config: watch::Receiver<Arc<Con
     for id in 0.. {
         let current = config.borrow_and_update().clone();
         let server = in_use.server.clone();
+        #[expect(clippy::disallowed_methods, reason = "runs in the credential watcher's pool")]
         let load = Arc::new(move |files: &mut CredentialFiles| {
             for_server(load(&current, files)?, &server)
         });

@@ -72,7 +72,9 @@ impl Endpoint {
         let mut collector = Collector::new(HostFs::host());
         Self {
             access: Access::new(node, client.clone()),
+            #[expect(clippy::disallowed_methods, reason = "runs in the sampler's pool")]
             stats: Sampler::new(move || stats.read()),
+            #[expect(clippy::disallowed_methods, reason = "runs in the sampler's pool")]
             host_metrics: Sampler::new(move || Some(collector.collect().into())),
             logs: Logs::new(),
             client,

@@ -1,5 +1,7 @@
 //! `/stats/summary`, `/metrics/resource` and `/metrics/cadvisor`, from one reading of the host.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;

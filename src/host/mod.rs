@@ -1,4 +1,6 @@
-//! Reads the host. Any of these calls may block, so the agent makes them off its main thread.
+//! Reads the host. Any of these calls may block, so a service makes them in a pool.
+
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
 
 mod cgroup;
 pub mod facts;

@@ -16,6 +16,7 @@ const LOOKUP_DEADLINE: Duration = Duration::from_secs(60);
 const ADDRESS_DEADLINE: Duration = Duration::from_secs(2);
 
 /// An IP address takes no thread of `pool`, so a silent DNS server cannot delay it.
+#[expect(clippy::disallowed_methods, reason = "runs in the caller's pool")]
 pub async fn lookup(pool: &Pool, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse::<IpAddr>() {
         return Ok(vec![SocketAddr::new(ip, port)]);

@@ -99,6 +99,7 @@ pub fn start() {
     let enqueue = Enqueue { sender, warnings: limit(), notices: limit() };
     let _ = tracing_subscriber::registry().with(filter()).with(enqueue).try_init();
     // Without the thread the queue is closed, and every line counts as dropped.
+    #[expect(clippy::disallowed_methods, reason = "the one thread that may block on stderr")]
     let _ = std::thread::Builder::new().name("log".into()).spawn(|| write_lines(messages));
 }
 

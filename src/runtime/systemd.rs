@@ -50,7 +50,9 @@ async fn send_changes(mut status: watch::Receiver<(Phase, String)>, watchdog: Wa
     loop {
         let (phase, line) = status.borrow_and_update().clone();
         let is_alive = watchdog_limit.is_some() && watchdog.all_turning();
-        if pool.run(READ_DEADLINE, move || notify(phase, &line, is_alive)).await.is_err() {
+        #[expect(clippy::disallowed_methods, reason = "runs in the notifier's pool")]
+        let send = move || notify(phase, &line, is_alive);
+        if pool.run(READ_DEADLINE, send).await.is_err() {
             continue;
         }
         let until_due = watchdog_limit.map_or(Duration::MAX, |limit| jittered(limit, 0.4..0.5));

@@ -123,3 +123,28 @@ fn in_a_pod_it_installs_its_crd_and_outlives_that_and_the_server() {
     site.kubectl(&format!("apply -f <({} manifests)", binary()));
     apply();
 }
+
+#[test]
+fn the_controller_and_an_agent_recover_from_a_restore_of_etcd() {
+    let site = crate::site("");
+    let Site::Kubernetes(cluster, _) = &site else { unreachable!() };
+    let agent = Agent::registered(cluster, "agent", "labels.version = 1");
+    ["a", "b", "c"].iter().for_each(|name| site.add_node(name));
+    site.add_set("set", spec_with_label(Some(1), "member", "yes"));
+    site.wait_for_set("set", "Applied", &["a"]);
+    cluster.back_up_etcd();
+
+    for n in 0..100 {
+        site.admin.patch_node("c", json!({"metadata": {"labels": {"n": n.to_string()}}}));
+    }
+    agent.reconfigure("labels.version = 2");
+    site.admin.wait_for_label("agent", "version", Some("2"));
+    site.edit_set("set", json!({"replicas": 3}));
+    site.wait_for_set("set", "Applied", &["a", "b", "c"]);
+    cluster.restore_etcd();
+
+    site.edit_set("set", json!({"replicas": 2}));
+    site.wait_for_set("set", "Applied", &["a", "b"]);
+    assert_eq!(site.labelled("member"), ["a", "b"]);
+    site.admin.wait_for_label("agent", "version", Some("2"));
+}

@@ -19,7 +19,7 @@ fn the_address_is_the_one_that_reaches_the_server_and_follows_changes() {
     host.ip(&format!("route add {} via 198.18.11.1", test_ip()));
     host.ip("address add fd00:11::2/64 dev lan nodad");
     host.ip("address add fd00:11::1/64 dev lan nodad preferred_lft 0");
-    let mut agent = Agent::new(cluster(), "addressed", "node.resync = '1s'");
+    let mut agent = Agent::new(cluster(), "addressed", "node.resync = '1h'");
     agent.connect_through(cluster(), &format!("https://{}:{}", test_ip(), cluster().port));
     agent.prefix = host.prefix();
     let expect = |addresses: &str| {
@@ -51,7 +51,7 @@ fn no_default_route_is_needed_and_a_changed_address_leaves_nothing_behind() {
     host.add_nic("eth0", "198.18.12");
     let route = format!("route add {} via 198.18.12.1", test_ip());
     host.ip(&route);
-    let mut agent = Agent::new(cluster(), "readdressed", "node.resync = '1s'");
+    let mut agent = Agent::new(cluster(), "readdressed", "node.resync = '1h'");
     agent.connect_through(cluster(), &format!("https://{}:{}", test_ip(), cluster().port));
     agent.prefix = host.prefix();
     agent.start().wait_until_current();
@@ -109,8 +109,7 @@ fn odd_host_strings_do_not_stop_registration() {
         r#"fake /etc/os-release 'PRETTY_NAME="7 (Core) \xff\x01"'; fake /etc/machine-id ''"#,
     );
     agent.start().wait_until_current();
-    let node =
-        cluster().admin.wait_for_label(&name, "kubernetes.io/hostname", Some(&"a".repeat(63)));
+    let node = cluster().admin.wait_for_label(&name, "hostlet.dev/hostname", Some(&"a".repeat(63)));
     assert_has(node.status.node_info.os_image, "7 (Core)");
 }
 
@@ -318,4 +317,17 @@ fn an_https_check_passes_a_server_with_an_x509_v1_certificate() {
     wait_until("the server", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     agent.start();
     cluster().admin.wait_for_condition("old-tls", "Web", Some(false));
+}
+
+#[test]
+fn a_placeholder_host_name_is_waited_out_and_never_stored() {
+    let mut agent = Agent::new(cluster(), "named-late", "");
+    agent.write("hostlet.d/00-test.toml", "endpoint.enabled = false");
+    agent.disguise("printf localhost >/proc/sys/kernel/hostname");
+    assert_has(agent.start().wait_for_problem("NoHostName"), "localhost");
+    assert_eq!(cluster().admin.node("localhost"), None);
+    assert!(!agent.file("state/node.json").exists());
+
+    run(&format!("nsenter --uts --target {} hostname named-late", agent.pid()));
+    cluster().admin.wait_for_condition("named-late", "Ready", Some(true));
 }

@@ -1,5 +1,5 @@
 //! The built binary against real etcd, kube-apiserver and controllers. Run by tests/bin/suite.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
@@ -13,10 +13,13 @@ mod controller;
 mod differential;
 mod doctor;
 mod host;
+mod limits;
 mod monitoring;
 mod names;
 mod outage;
 mod registry;
+mod scheduling;
+mod stalls;
 
 use std::sync::LazyLock;
 

@@ -84,7 +84,7 @@ fn prometheus_discovers_the_node_and_scrapes_it_verified_under_the_shipped_right
     let token = cluster().kubectl("create token prometheus");
     let prometheus = Prometheus::start(cluster(), &cluster().kubeconfig(&token), |job| {
         job.replace("credentials_file: token", &format!("credentials: {}", token.trim()))
-            .replace("hostlet.dev/host=true", "kubernetes.io/hostname=scraped")
+            .replace("hostlet.dev/host=true", "hostlet.dev/hostname=scraped")
     });
     assert!(
         prometheus.wait_for("node_memory_MemTotal_bytes{node='scraped'} and on (node) up == 1")

@@ -15,9 +15,12 @@ fn ready_returns_after_the_host_or_the_server_was_away() {
     agent.connect_through(&cluster, &relay.url());
     agent.start().wait_until_current();
     let recovered = || {
-        let clean = [Taint::new("hostlet.dev/no-pods", "", "NoSchedule")];
+        let clean =
+            ["NoSchedule", "NoExecute"].map(|effect| Taint::new("hostlet.dev/no-pods", "", effect));
         admin.wait_for_node("away", "to recover", |node| {
-            node.is_true("Ready") == Some(true) && node.spec.taints == clean
+            node.is_true("Ready") == Some(true)
+                && node.spec.taints.len() == clean.len()
+                && clean.iter().all(|taint| node.spec.taints.contains(taint))
         })
     };
 

@@ -82,3 +82,35 @@ fn completions_name_the_commands() {
         assert_has(try_run(Command::new(binary()).args(["completions", shell])).ok(), "render");
     }
 }
+
+#[test]
+fn render_shows_the_labels_of_commands() {
+    let agent = agent("[[label_commands]]\ncommand = ['echo', 'role=primary']");
+    let node: Node = serde_json::from_str(&agent.run("render").ok()).unwrap();
+    assert_eq!(node.metadata.labels["role"], "primary");
+}
+
+#[test]
+fn a_mistake_in_another_services_tables_stops_only_check() {
+    let mut agent = agent("[[hosts]]\nname = 'Not A Name'");
+    assert_eq!(agent.run("check").code, Some(78));
+    agent.start().wait_for_problem("NotConfigured");
+
+    let host = Agent::bare("registry");
+    host.configure("[[checks]]\ncondition = 'not a condition'");
+    assert_eq!(host.run("check").code, Some(78));
+    let registry = Registry::start_on(host, "127.0.0.1");
+    assert_eq!(registry.admin.fetch("/readyz").code, 200);
+}
+
+#[test]
+fn a_fifo_among_the_drop_ins_is_refused_and_forgotten_once_it_is_gone() {
+    let mut agent = agent("");
+    agent.start().wait_for_problem("NotConfigured");
+    let fifo = agent.file("hostlet.d/fifo.toml");
+    nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert_has(agent.run("check").stderr, "fifo.toml");
+    assert_has(agent.run("reload").stderr, "fifo.toml");
+    std::fs::remove_file(fifo).unwrap();
+    agent.run("reload").ok();
+}

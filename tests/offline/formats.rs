@@ -54,3 +54,28 @@ fn an_agents_state_folder_opens() {
     agent.start();
     cluster.admin.wait_for_condition("old", "XfsShutdown", Some(true));
 }
+
+#[test]
+fn a_state_file_of_a_later_format_is_refused_and_kept() {
+    let later = r#"{"version":2,"name":"in a new shape"}"#;
+    for file in ["state/node.json", "state/successes.json"] {
+        let agent = Agent::new(crate::cluster(), "later", "");
+        agent.write(file, later);
+        assert_has(agent.run("run").stderr, "has format 2, and this hostlet reads format 1");
+        assert_eq!(fs::read_to_string(agent.file(file)).unwrap(), later);
+    }
+}
+
+#[test]
+fn a_record_of_a_later_format_is_refused_and_kept() {
+    let later = r#"{"version":2,"sources":[]}"#;
+    let admin = &crate::cluster().admin;
+    let mut agent = Agent::registered(crate::cluster(), "later", "labels.a = 1");
+    agent.stop();
+    admin.patch_node("later", json!({"metadata": {"annotations": {"hostlet.dev/owned": later}}}));
+    agent.configure("");
+    assert_has(agent.start().wait_for_problem("LaterFormat"), "has format 2");
+    let metadata = admin.node("later").unwrap().metadata;
+    assert_eq!(metadata.annotations["hostlet.dev/owned"], later);
+    assert_eq!(metadata.labels["a"], "1");
+}

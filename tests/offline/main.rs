@@ -1,6 +1,6 @@
 //! The built binary with no Kubernetes, root or other program. Traffic stays on loopback.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 #[path = "../scenarios/mod.rs"]
 mod scenarios;

@@ -1,5 +1,5 @@
 //! The .deb and the .rpm under real systemd, beside a real control plane. Run by tests/bin/suite.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -55,7 +55,7 @@ fn a_source_that_cannot_be_read_keeps_its_labels_across_restarts() {
     let mut agent = Agent::new(
         cluster(),
         "unread",
-        "[[label_commands]]\ncommand = ['../role']\ninterval = '200ms'",
+        "[[label_commands]]\ncommand = ['../role']\ninterval = '200ms'\nkeep = 'forever'",
     );
     agent.script("role", "echo role=replica");
     agent.write("features.d/a", "a.b/c");
@@ -65,7 +65,9 @@ fn a_source_that_cannot_be_read_keeps_its_labels_across_restarts() {
 
     let watch = admin.watch_node("unread");
     agent.script("role", "sleep 0.5; echo role=primary $1 | tr ' ' '\\n'");
-    agent.reconfigure("[[label_commands]]\ncommand = ['../role', 'edited']\ninterval = '200ms'");
+    agent.reconfigure(
+        "[[label_commands]]\ncommand = ['../role', 'edited']\ninterval = '200ms'\nkeep = 'forever'",
+    );
     admin.wait_for_label("unread", "edited", Some("true"));
     agent.kill();
     agent.script("role", "echo cannot connect >&2; exit 3");

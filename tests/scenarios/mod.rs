@@ -6,6 +6,7 @@ mod checks;
 mod connection;
 mod controller;
 mod endpoint;
+mod health;
 mod joining;
 mod labels;
 mod liveness;

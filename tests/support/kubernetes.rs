@@ -14,8 +14,9 @@ pub fn test_ip() -> String {
 pub struct Kubernetes {
     controllers: Vec<Process>,
     pub api_server: Mutex<Option<Process>>,
-    pub etcd: Process,
-    etcd_url: String,
+    pub etcd: Mutex<Option<Process>>,
+    etcd_flags: String,
+    api_server_flags: String,
     cluster: Cluster,
 }
 
@@ -36,6 +37,11 @@ rules: [{level: Metadata, userGroups: ['system:nodes']}]
 
 impl Kubernetes {
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// `flags` are for kube-apiserver.
+    pub fn start_with(flags: &str) -> Self {
         let cluster = Cluster::new(free_port(), Authority::generate(), "0");
         let write = |name, text: &str| fs::write(cluster.file(name), text).unwrap();
         write("ca.crt", &cluster.authority.certificate);
@@ -49,14 +55,20 @@ impl Kubernetes {
         write("tokens.pub", &token_key.public_key_pem());
         write("audit.yaml", AUDIT_POLICY);
 
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let flags = format!(
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let peer_url = format!("http://127.0.0.1:{}", free_port());
+        let etcd_flags = format!(
             "--data-dir=etcd --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url} \
              --listen-peer-urls={peer_url}"
         );
-        let etcd = component(&cluster, "etcd", &flags);
-        let plane =
-            Self { controllers: Vec::new(), api_server: Mutex::new(None), etcd, etcd_url, cluster };
+        let plane = Self {
+            controllers: Vec::new(),
+            api_server: Mutex::new(None),
+            etcd: Mutex::new(Some(component(&cluster, "etcd", &etcd_flags))),
+            etcd_flags,
+            api_server_flags: format!("--etcd-servers={etcd_url} {flags}"),
+            cluster,
+        };
         plane.start_api_server();
         plane
     }
@@ -116,7 +128,7 @@ impl Kubernetes {
     /// Returns when it is ready.
     pub fn start_api_server(&self) {
         let flags = format!(
-            "--secure-port={} --advertise-address={} --etcd-servers={} \
+            "--secure-port={} --advertise-address={} {} \
              --tls-cert-file=server.pem --tls-private-key-file=server.pem --client-ca-file=ca.crt \
              --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
              --enable-bootstrap-token-auth --service-cluster-ip-range=198.19.0.0/24 \
@@ -126,7 +138,7 @@ impl Kubernetes {
              --audit-policy-file=audit.yaml --audit-log-path=audit.log",
             self.port,
             test_ip(),
-            self.etcd_url
+            self.api_server_flags
         );
         let mut process = component(self, "kube-apiserver", &flags);
         let ready = || {
@@ -141,6 +153,23 @@ impl Kubernetes {
 
     pub fn kill_api_server(&self) {
         self.api_server.lock().unwrap().take();
+    }
+
+    /// Keeps a copy of etcd's data for [`Self::restore_etcd`].
+    pub fn back_up_etcd(&self) {
+        let pid = self.etcd.lock().unwrap().as_ref().unwrap().pid();
+        let folder = self.folder.path().display();
+        run(&format!("cd {folder}; kill -STOP {pid}; cp -a etcd etcd.backup; kill -CONT {pid}"));
+    }
+
+    /// Takes the cluster, with its resourceVersions, back to the copy.
+    pub fn restore_etcd(&self) {
+        self.kill_api_server();
+        let mut etcd = self.etcd.lock().unwrap();
+        etcd.take();
+        run(&format!("cd {}; rm -r etcd; mv etcd.backup etcd", self.folder.path().display()));
+        *etcd = Some(component(self, "etcd", &self.etcd_flags));
+        self.start_api_server();
     }
 
     /// The audit record of each request that a Node's credential has made.

@@ -1,7 +1,7 @@
 //! The packaged units on a real kernel, in an emulated machine. Run by tests/bin/suite.
 //!
 //! A boot is slow, so each kernel has one test that takes one machine through every step.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]
 mod support;

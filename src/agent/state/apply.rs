@@ -38,7 +38,7 @@ impl AgentState {
             AgentEvent::Config(update) => self.on_config(update, now, actions),
             AgentEvent::Credential(update) => self.on_credential(update, now, actions),
             AgentEvent::CredentialStored => self.credential_request = None,
-            AgentEvent::Host(update) => self.on_host(update, now, actions),
+            AgentEvent::Host(update) => self.on_host(*update, now, actions),
             AgentEvent::Sources(update) => self.on_sources(update, now, actions),
             AgentEvent::KernelEvent(event, count) => {
                 let earlier = self.unsent_events.get(&event.reason).map_or(0, |(_, count)| *count);

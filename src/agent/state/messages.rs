@@ -40,7 +40,7 @@ pub enum AgentEvent {
     Credential(credential_watcher::Update),
     /// A join or a rotation has stored a new credential.
     CredentialStored,
-    Host(HostUpdate),
+    Host(Box<HostUpdate>),
     Sources(SourcesUpdate),
     /// With how many times it happened.
     KernelEvent(Event, u32),

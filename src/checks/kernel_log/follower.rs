@@ -80,6 +80,7 @@ impl<'a> Follower<'a> {
     /// Opens the log, and follows it until it fails.
     pub async fn run(&self) -> io::Result<Infallible> {
         let path = self.path.clone();
+        #[expect(clippy::disallowed_methods, reason = "runs in the pool for the host")]
         let open = move || (reader::open(&path), facts::boot_id().unwrap_or_default());
         let (file, boot_id) = self.host_pool.run(READ_DEADLINE, open).await?;
         let reader = Reader::new(file?)?;
@@ -96,6 +97,7 @@ impl<'a> Follower<'a> {
 
     async fn resume(&self, boot_id: String) -> Progress {
         let fresh = Progress::new(boot_id.clone());
+        #[expect(clippy::disallowed_methods, reason = "runs in the pool for the state folder")]
         let stored = self.in_state(move |state| Progress::load(state, &boot_id)).await;
         if let Err(problem) = &stored {
             (self.report)(Update::Stored(Err(problem.clone())));
@@ -208,6 +210,7 @@ impl<'a> Follower<'a> {
             self.has_news.notified().await;
             let events = std::mem::take(&mut lock(unreported).events);
             let progress = lock(unreported).progress.clone();
+            #[expect(clippy::disallowed_methods, reason = "runs in the pool for the state folder")]
             let stored = self.in_state(move |state| progress.store(state)).await;
             (self.report)(Update::Stored(stored));
             for (event, count) in events.into_values() {
@@ -219,6 +222,7 @@ impl<'a> Follower<'a> {
 }
 
 /// Blocks.
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for the host")]
 fn observe(faults: &Faults) -> Observation {
     let host = HostFs::host();
     let mut devices = BTreeMap::new();

@@ -1,5 +1,7 @@
 //! The file that says how far this boot's log has been reported. These functions block.
 
+#![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
+
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{model::problem::Problem, plan::kernel::Faults, runtime::state::StateDir};

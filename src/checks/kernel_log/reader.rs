@@ -15,6 +15,7 @@ use crate::{
 const MAX_LINE: usize = 8192;
 
 /// Blocks, for as long as the helper or the file system takes to answer.
+#[expect(clippy::disallowed_methods, reason = "it is banned outside pools itself")]
 pub fn open(path: &Path) -> io::Result<File> {
     if path == Path::new(peephole::KERNEL_LOG) {
         Request::KernelLog.open()

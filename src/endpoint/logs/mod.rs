@@ -103,6 +103,7 @@ impl Logs {
 
     async fn spawn(&self, query: &Query, pass: Pass) -> Result<Journalctl, Refusal> {
         let query = query.clone();
+        #[expect(clippy::disallowed_methods, reason = "runs in the pool for spawns")]
         let spawned = self.spawns.run(QUERY_LIMIT, move || query.spawn(&pass)).await;
         let mut child = spawned.map_err(|stalled| failed(stalled.into()))?.map_err(failed)?;
         let output = child.stdout.take().ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
