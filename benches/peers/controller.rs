@@ -109,6 +109,27 @@ fn sets(report: &mut Report) {
     );
 }
 
+/// The controller's CPU to apply one set to each of `count` Nodes.
+fn cpu_for_sets(count: usize) -> f64 {
+    let site = Site::on(Kubernetes::start(), "");
+    create_nodes(&site.admin.client, 0..count);
+    let before = site.controller().cpu_time();
+    for n in 0..count {
+        let mut spec = spec_with_label(None, &format!("set-{n}"), "");
+        spec["selector"] = json!({"matchLabels": {"kubernetes.io/hostname": format!("n{n}")}});
+        site.add_set(&format!("set-{n}"), spec);
+    }
+    wait_for("every set", seconds(600), || if all_ready(&site) { Some(()) } else { None });
+    (site.controller().cpu_time() - before).as_secs_f64()
+}
+
+pub fn many_sets(report: &mut Report) {
+    let few = cpu_for_sets(100);
+    let many = cpu_for_sets(1000);
+    report.note("NodeSet: CPU for 100 sets on as many Nodes", "s", few);
+    report.at_most("NodeSet: CPU for ten times as many, as a multiple", "", many / few, None, 15.0);
+}
+
 fn hosts(report: &mut Report) {
     let site = Site::on(Kubernetes::start(), "--hosts");
     // The same watch sees both, so it costs both the same.

@@ -22,7 +22,7 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 13] = [
     ("start", agent::start),
     ("idle", agent::idle),
     ("repair", agent::repair),
@@ -32,6 +32,7 @@ const SECTIONS: [Section; 12] = [
     ("registry", registry::beside_kubernetes),
     ("heartbeats", registry::heartbeats),
     ("controller", controller::run),
+    ("sets", controller::many_sets),
     ("fleet", fleet::run),
     ("outage", recovery::outage),
     ("rotation", recovery::rotation),

@@ -73,6 +73,9 @@ spec:
                   format: int32
                   minimum: 0
                   maximum: 2147483647
+                evictPods:
+                  description: Confirms that a NoExecute taint may reach more than three Nodes that run pods.
+                  type: boolean
                 template:
                   description: What each member gets.
                   type: object

@@ -19,7 +19,7 @@ Requires(preun): systemd
 Requires(postun): systemd
 
 %description
-hostlet registers the host with a Kubernetes cluster and keeps its Node true:
+hostlet registers the host with a Kubernetes cluster and keeps its Node up to date:
 capacity, addresses, labels, taints and health. It serves the kubelet's
 read-only API behind the cluster's access control, and runs no pods.
 

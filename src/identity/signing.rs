@@ -121,10 +121,13 @@ async fn decision(client: &Client, name: &str) -> Result<SigningRequest, ApiErro
             Err(failure) => return Err(failure),
         };
         let request = match request {
-Some(request) => request,
-// A list comes from the server's cache, which may not have the new request yet.
-None => client.find(&format!("{}/{name}", paths::SIGNING_REQUESTS)).await?.ok_or_else(|| ApiError::unavailable(format!("it dropped the request {name}")))?,
-};
+            Some(request) => request,
+            // A list comes from the server's cache, which may not have the new request yet.
+            None => client
+                .find(&format!("{}/{name}", paths::SIGNING_REQUESTS))
+                .await?
+                .ok_or_else(|| ApiError::unavailable(format!("it dropped the request {name}")))?,
+        };
         if !request.is_pending() {
             return Ok(request);
         }

@@ -31,13 +31,15 @@ pub struct NodeSet {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub selector: Selector,
     pub conditions: Vec<Condition>,
     /// `None` is every Node that qualifies.
     pub replicas: Option<usize>,
     pub template: Template,
+    /// Confirms a NoExecute taint on more than a few Nodes that run pods.
+    pub evict_pods: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -67,7 +69,7 @@ pub struct Applied {
 }
 
 /// One label, annotation, taint or condition, in short.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EntryDigest {
     /// Such as `label example.com/rack`.

@@ -148,3 +148,16 @@ fn the_controller_and_an_agent_recover_from_a_restore_of_etcd() {
     assert_eq!(site.labelled("member"), ["a", "b"]);
     site.admin.wait_for_label("agent", "version", Some("2"));
 }
+
+#[test]
+fn a_list_of_nodes_that_is_too_large_for_one_answer_is_paged() {
+    let site = crate::site("");
+    let ballast = json!({"ballast": "x".repeat(250_000)});
+    for n in 0..150 {
+        let metadata = json!({"name": format!("large-{n}"), "annotations": ballast});
+        site.admin.create("/api/v1/nodes", json!({"metadata": metadata}));
+    }
+    site.add_node("worker");
+    site.add_set("set", spec_with_label(Some(1), "member", ""));
+    site.wait_for_set("set", "Applied", &["worker"]);
+}

@@ -1,14 +1,12 @@
 //! Whatever hangs, the heartbeat, `status` and SIGTERM still work.
 
-use std::{fs::File, io::Write, path::Path, process::Command};
-
-use nix::sys::signal::Signal;
+use std::{fs::File, io::Write, path::Path, process::Command, sync::Mutex};
 
 use crate::{cluster, support::*};
 
-const CONFIG: &str = "node.resync = '1s'
-label_commands = [{command = ['../role'], interval = '200ms'}]
-checks = [{condition = 'Plain', command = ['true'], interval = '200ms'}]";
+const CONFIG: &str = "node.resync = '5s'
+label_commands = [{command = ['../role'], interval = '3s'}]
+checks = [{condition = 'Plain', command = ['true'], interval = '3s'}]";
 
 /// An agent in a mount namespace of its own, which uses each kind of file.
 fn start_agent(name: &str) -> (Agent, File) {
@@ -59,6 +57,9 @@ fn survives_a_hang_of(name: &str, path: &str) {
 
 /// Runs the cases side by side, each with an agent of its own. A relative path is in its folder.
 fn survives_each(group: &str, paths: &[&str]) {
+    // More agents than one group's would starve the API server on a small machine.
+    static ONE_GROUP: Mutex<()> = Mutex::new(());
+    let _turn = hostlet::runtime::task::lock(&ONE_GROUP);
     std::thread::scope(|scope| {
         for (n, path) in paths.iter().enumerate() {
             let thread = std::thread::Builder::new().name((*path).into());
@@ -120,12 +121,11 @@ fn nobody_reads_the_log() {
     agent.prefix = ["bash", "-c", &redirect, "-"].map(Into::into).into();
     agent.start();
     admin.wait_for_condition("unheard", "Ready", Some(true));
-    agent.prefix.clear();
 
     let port = agent.port();
+    let state = hostlet::runtime::state::StateDir::at(agent.file("state"));
     wait_until("lines to be dropped and counted", || {
-        agent.signal(Signal::SIGHUP);
-        (0..20).for_each(|_| drop(agent.run("reload")));
+        (0..50).for_each(|_| hostlet::agent::control::reload(&state).unwrap().unwrap());
         let metrics = admin.fetch_from(port, "/metrics").body;
         assert_has(&metrics, "\nhostlet_log_lines_dropped_total ");
         !metrics.contains("\nhostlet_log_lines_dropped_total 0\n")

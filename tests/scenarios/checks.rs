@@ -106,8 +106,9 @@ fn bad_scripts_are_cut_off_and_leave_nothing_behind() {
     let config: String = scripts
         .iter()
         .map(|(name, _)| {
-let timeout = if *name == "Hangs" { 2 } else { 30 };
-check(name, &format!("command = ['../{name}']\ntimeout = '{timeout}s'"))})
+            let timeout = if *name == "Hangs" { 2 } else { 30 };
+            check(name, &format!("command = ['../{name}']\ntimeout = '{timeout}s'"))
+        })
         .collect();
     let mut agent = Agent::new(cluster(), "unruly", &config);
     scripts.iter().for_each(|(name, script)| agent.script(name, script));

@@ -98,6 +98,27 @@ fn a_failing_check_taints_its_node_and_disagreements_get_a_condition() {
     );
 }
 
+#[test]
+fn an_empty_set_is_not_ready_and_a_mass_eviction_waits_for_confirmation() {
+    let site = site("");
+    let taint = Taint::new("drain", "", "NoExecute");
+    site.add_set("all", json!({"selector": {}, "conditions": [{"type": "Ready", "status": "True"}], "template": {"labels": {"a": ""}}}));
+    site.wait_for_set("all", "NoMembers", &[]);
+
+    let workers = ["a", "b", "c", "d"];
+    workers.iter().for_each(|name| site.add_node(name));
+    site.wait_for_set("all", "Applied", &workers);
+    site.edit_set("all", json!({"template": {"taints": [taint]}}));
+    site.wait_for_set("all", "WouldEvictPods", &workers);
+    assert_has(site.controller().wait_for_log("would evict the pods of a, b"), "spec.evictPods");
+    let is_tainted = |name: &str| site.admin.node(name).unwrap().spec.taints.contains(&taint);
+    assert_eq!(workers.map(is_tainted), [false; 4]);
+
+    site.edit_set("all", json!({"evictPods": true}));
+    site.wait_for_set("all", "Applied", &workers);
+    assert_eq!(workers.map(is_tainted), [true; 4]);
+}
+
 fn hosts(names: &[&str], port: u16) -> String {
     let host = |name: &&str| {
         format!(

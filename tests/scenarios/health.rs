@@ -27,21 +27,21 @@ fn a_primary_that_died_does_not_return_as_a_healthy_primary() {
     admin.wait_for_label("primary", "role", Some("primary"));
     let before = admin.wait_for_condition("primary", "Down", Some(false));
 
-agent.kill();
-agent.script("role", "sleep 60");
-agent.script("probe", "sleep 60");
-// The absence is the input: it is longer than the check needs to fail, and than `keep`.
-std::thread::sleep(seconds(4));
-let watch = admin.watch_node("primary");
-agent.start();
-watch.until(SOON, |node| {
-    let is_the_new_agents = holder(node) != holder(&before);
-    if is_the_new_agents {
-        assert_eq!(node.is_true("Down"), None);
-        assert_eq!(node.metadata.labels.get("role"), None);
-    }
-    is_the_new_agents
-});
+    agent.kill();
+    agent.script("role", "sleep 60");
+    agent.script("probe", "sleep 60");
+    // The absence is the input: it is longer than the check needs to fail, and than `keep`.
+    std::thread::sleep(seconds(4));
+    let watch = admin.watch_node("primary");
+    agent.start();
+    watch.until(SOON, |node| {
+        let is_the_new_agents = holder(node) != holder(&before);
+        if is_the_new_agents {
+            assert_eq!(node.is_true("Down"), None);
+            assert_eq!(node.metadata.labels.get("role"), None);
+        }
+        is_the_new_agents
+    });
 }
 
 #[test]

@@ -12,3 +12,4 @@ mod labels;
 mod liveness;
 mod refusals;
 mod sync;
+mod upgrade;

@@ -1,10 +1,14 @@
 //! Every Node and NodeSet as last seen. It wakes a set's reconciler when there may be work for it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use super::index::{Selectors, SetsBy};
 use crate::{
     cluster::{
         store::{Change, Store},
@@ -13,7 +17,7 @@ use crate::{
     model::nodeset::{EntryDigest, InternedStr, NodeSet, SetStatus, Spec},
     plan::placement::{
         NotReady, PlacementInput, Plan,
-        rule::{Rule, feeds_itself},
+        rule::{Rule, reaches_itself},
         summary::NodeSummary,
     },
 };
@@ -23,7 +27,10 @@ pub struct Cache {
     nodes: Store<NodeSummary>,
     sets: Store<NodeSet>,
     /// By the set's name.
-    derived: HashMap<String, Derived>,
+    derived: HashMap<InternedStr, Derived>,
+    selectors: Selectors,
+    /// By the name of each Node on which they record an entry.
+    recorders: SetsBy<InternedStr>,
 }
 
 /// What is worked out from a set.
@@ -35,12 +42,9 @@ struct Derived {
 }
 
 impl Cache {
-    pub fn triggers(&self) -> impl Iterator<Item = (&String, &Arc<Notify>)> {
-        self.derived.iter().map(|(name, derived)| (name, &derived.trigger))
-    }
-
-    pub fn has_set(&self, name: &str) -> bool {
-        self.derived.contains_key(name)
+    /// What wakes the reconciler of a set, if that exists.
+    pub fn trigger(&self, name: &str) -> Option<Arc<Notify>> {
+        Some(self.derived.get(&InternedStr::from_ref(name))?.trigger.clone())
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeSummary> {
@@ -72,21 +76,31 @@ impl Cache {
         let (name, old) = match change {
             Change::None => return,
             Change::Relisted => return self.derive_all(),
-            Change::Object { name, old } => (name, old),
+            Change::Object { name, old } => (InternedStr::from(name), old),
         };
         let old = old.as_ref();
         let new = self.nodes.get(&name);
         if old.zip(new).is_some_and(|(old, new)| old.looks_like(new)) {
             return;
         }
-        let name = InternedStr::from(name);
-        let has = |node: Option<&NodeSummary>, digest| node.is_some_and(|node| node.has(digest));
-        for (set_name, Derived { rule, trigger, .. }) in &mut self.derived {
-            let concerns_rule = rule.as_mut().is_ok_and(|rule| rule.apply_change(old, new));
-            let mut recorded =
-                self.sets.get(set_name).into_iter().flat_map(|set| set.status.recorded_on(&name));
-            if concerns_rule || recorded.any(|digest| has(old, digest) != has(new, digest)) {
+
+        let versions = old.into_iter().chain(new);
+        let selecting: BTreeSet<_> =
+            versions.flat_map(|node| self.selectors.may_select(node)).collect();
+        for set in selecting {
+            if let Some(Derived { rule: Ok(rule), trigger, .. }) = self.derived.get_mut(set)
+                && rule.apply_change(old, new)
+            {
                 trigger.notify_one();
+            }
+        }
+
+        let has = |node: Option<&NodeSummary>, digest| node.is_some_and(|node| node.has(digest));
+        for set in self.recorders.get(&name) {
+            let mut recorded =
+                self.sets.get(set).into_iter().flat_map(|set| set.status.recorded_on(&name));
+            if recorded.any(|digest| has(old, digest) != has(new, digest)) {
+                self.wake(set);
             }
         }
     }
@@ -95,50 +109,109 @@ impl Cache {
         let (name, old) = match change {
             Change::None => return,
             Change::Relisted => return self.derive_all(),
-            Change::Object { name, old } => (name, old),
+            Change::Object { name, old } => (InternedStr::from(name), old),
         };
-        match (old, self.sets.get(&name)) {
-            (Some(old), Some(new))
-                if old.spec == new.spec && old.metadata.uid == new.metadata.uid =>
-            {
-                self.wake(|set| set.metadata.name == name);
-                // An entry that this set no longer records may be what another one conflicts on.
-                if old.status.applied != new.status.applied {
-                    self.wake(|set| {
-                        set.status.conditions.iter().any(|ready| ready.is_true() == Some(false))
-                    });
-                }
+        let new = self.sets.get(&name);
+        let has_same_spec = old
+            .as_ref()
+            .zip(new)
+            .is_some_and(|(old, new)| old.spec == new.spec && old.metadata.uid == new.metadata.uid);
+        if !has_same_spec {
+            let fed_others = self.feeds_any(&name);
+            self.derive(&name);
+            // Only a set whose labels are selected on can close or open a loop.
+            if fed_others || self.feeds_any(&name) {
+                self.wake_all();
             }
-            // A spec that comes or goes can close or open a loop through the other sets.
-            _ => {
-                self.derive(&name);
-                self.wake(|_| true);
+        }
+        self.record_changed(&name, old.as_ref());
+        self.wake(&name);
+    }
+
+    /// An entry that a set no longer records may be what another set conflicts on.
+    fn record_changed(&mut self, name: &InternedStr, old: Option<&NodeSet>) {
+        let old = old.map(|set| &set.status.applied[..]).unwrap_or_default();
+        let new = self.sets.get(name).map(|set| &set.status.applied[..]).unwrap_or_default();
+        if old == new {
+            return;
+        }
+        for node in old.iter().flat_map(|applied| &applied.nodes) {
+            self.recorders.remove(node, name);
+        }
+        for node in new.iter().flat_map(|applied| &applied.nodes) {
+            self.recorders.insert(node.clone(), name);
+        }
+        for before in old {
+            let still = new.iter().find(|after| after.entries.is_superset(&before.entries));
+            let released = before
+                .nodes
+                .iter()
+                .filter(|node| still.is_none_or(|after| !after.nodes.contains(*node)));
+            for node in released.filter_map(|node| self.nodes.get(node)) {
+                self.selectors
+                    .may_select(node)
+                    .filter(|set| !self.is_ready(set))
+                    .for_each(|set| self.wake(set));
             }
         }
     }
 
     fn derive_all(&mut self) {
-        self.derived.retain(|name, _| self.sets.get(name).is_some());
-        for name in self.sets.objects().keys().cloned().collect::<Vec<_>>() {
+        let listed = self.sets.objects().keys().map(InternedStr::from_ref);
+        let names: BTreeSet<InternedStr> = listed.chain(self.derived.keys().cloned()).collect();
+        self.recorders = SetsBy::default();
+        for name in names {
             self.derive(&name);
+            self.record_changed(&name, None);
         }
-        self.wake(|_| true);
+        self.wake_all();
     }
 
-    fn derive(&mut self, name: &str) {
+    fn derive(&mut self, name: &InternedStr) {
         let earlier = self.derived.remove(name);
+        if let Some(Derived { rule: Ok(rule), .. }) = &earlier {
+            self.selectors.remove(name, rule);
+        }
         let Some(set) = self.sets.get(name) else { return };
         let rule = Spec::read(&set.spec).map(|spec| Rule::new(spec, self.nodes.objects().values()));
+        if let Ok(rule) = &rule {
+            self.selectors.insert(name, rule);
+        }
         let trigger = earlier.map(|earlier| earlier.trigger).unwrap_or_default();
-        self.derived.insert(name.into(), Derived { rule, planned: None, trigger });
+        self.derived.insert(name.clone(), Derived { rule, planned: None, trigger });
     }
 
-    fn wake(&self, wanted: impl Fn(&NodeSet) -> bool) {
-        for (name, derived) in &self.derived {
-            if self.sets.get(name).is_some_and(&wanted) {
-                derived.trigger.notify_one();
-            }
+    fn is_ready(&self, name: &InternedStr) -> bool {
+        let mut conditions = self.sets.get(name).into_iter().flat_map(|set| &set.status.conditions);
+        conditions.any(|ready| ready.is_true() == Some(true))
+    }
+
+    /// The sets that select on a label which this one sets.
+    fn fed_by(&self, name: &InternedStr) -> impl Iterator<Item = &InternedStr> + use<'_> {
+        let rule = self.derived.get(name).and_then(|derived| derived.rule.as_ref().ok());
+        rule.into_iter().flat_map(|rule| self.selectors.fed_by(rule))
+    }
+
+    fn feeds_any(&self, name: &InternedStr) -> bool {
+        self.fed_by(name).next().is_some()
+    }
+
+    fn wake(&self, name: &InternedStr) {
+        if let Some(derived) = self.derived.get(name) {
+            derived.trigger.notify_one();
         }
+    }
+
+    fn wake_all(&self) {
+        self.derived.values().for_each(|derived| derived.trigger.notify_one());
+    }
+
+    /// A set that plans to drop an entry no longer shares it. Otherwise two sets that drop it at the
+    /// same time would each leave its removal to the other.
+    fn keeps(&self, set: &InternedStr, node: &InternedStr, digest: &EntryDigest) -> bool {
+        let planned = self.derived.get(set).and_then(|derived| derived.planned.as_ref());
+        self.sets.get(set).is_some_and(|set| set.status.records(node, digest))
+            && planned.is_none_or(|next| next.records(node, digest))
     }
 
     /// The set as it is stored, and what to do about it. `None` until the Nodes have been listed.
@@ -147,30 +220,17 @@ impl Cache {
             return None;
         }
         let set = self.sets.get(name)?;
-        let specs: Vec<&Spec> = self
-            .derived
-            .values()
-            .filter_map(|derived| Some(&derived.rule.as_ref().ok()?.spec))
-            .collect();
+        let name = &InternedStr::from_ref(name);
         let rule = match &self.derived.get(name)?.rule {
             Err(fault) => Err((NotReady::InvalidSpec, fault.clone())),
-            Ok(rule) if feeds_itself(&rule.spec, &specs) => Err((
+            Ok(_) if reaches_itself(name, |set| self.fed_by(set)) => Err((
                 NotReady::SelectsOwnOutput,
                 "it selects on a label that it sets, directly or through other sets".into(),
             )),
             Ok(rule) => Ok(rule),
         };
-        // A set that plans to drop an entry no longer shares it. Otherwise two sets that drop it at
-        // the same time would each leave its removal to the other.
         let is_shared = |node: &InternedStr, digest: &EntryDigest| {
-            let plans_to_keep = |other: &str| {
-                let planned = self.derived.get(other).and_then(|derived| derived.planned.as_ref());
-                planned.is_none_or(|next| next.records(node, digest))
-            };
-            let mut sets = self.sets.objects().iter();
-            sets.any(|(other, set)| {
-                other != name && set.status.records(node, digest) && plans_to_keep(other)
-            })
+            self.recorders.get(node).any(|other| other != name && self.keeps(other, node, digest))
         };
         let input = PlacementInput {
             set,

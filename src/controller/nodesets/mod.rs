@@ -1,6 +1,7 @@
 //! NodeSets: two watches feed one cache, and each set has a reconciler of its own that acts on it.
 
 mod cache;
+mod index;
 mod reconciler;
 
 use std::{
@@ -17,7 +18,10 @@ use tracing::info;
 use self::{cache::Cache, reconciler::Shared};
 use super::{context::Controller, manifests};
 use crate::{
-    cluster::{ApiError, paths, watch::Watcher},
+    cluster::{
+        ApiError, paths,
+        watch::{WatchEvent, Watcher},
+    },
     model::{
         nodeset::NodeSet,
         problem::{Problem, Reason},
@@ -46,16 +50,7 @@ pub async fn run(controller: &Controller) {
         match watcher.next_reporting(Some(&problem)).await {
             Ok(event) => {
                 install_until = Instant::now();
-                let mut cache = lock(&shared.cache);
-                cache.apply_set_event(event);
-                reconcilers.retain(|name: &String, _| cache.has_set(name));
-                for (name, trigger) in cache.triggers() {
-                    if !reconcilers.contains_key(name) {
-                        let reconcile =
-                            reconciler::reconcile(shared.clone(), name.clone(), trigger.clone());
-                        reconcilers.insert(name.clone(), Task::spawn(reconcile));
-                    }
-                }
+                apply_set_event(&shared, event, &mut reconcilers);
                 // A cluster with no sets pays nothing for its Nodes.
                 if !reconcilers.is_empty() {
                     node_watch.get_or_insert_with(|| Task::spawn(watch_nodes(shared.clone())));
@@ -78,6 +73,32 @@ pub async fn run(controller: &Controller) {
                 }
             }
             Err(error) => problem.raise(controller.explain("watch NodeSets", &error)),
+        }
+    }
+}
+
+/// Also keeps one task in `reconcilers` for each set.
+fn apply_set_event(
+    shared: &Arc<Shared>,
+    event: WatchEvent<NodeSet>,
+    reconcilers: &mut HashMap<String, Task>,
+) {
+    let name = |set: &NodeSet| set.metadata.name.clone();
+    let names = match &event {
+        WatchEvent::Listed(sets) => {
+            sets.iter().map(name).chain(reconcilers.keys().cloned()).collect()
+        }
+        WatchEvent::Changed(set) | WatchEvent::Deleted(set) => vec![name(set)],
+    };
+    let mut cache = lock(&shared.cache);
+    cache.apply_set_event(event);
+    for name in names {
+        if let Some(trigger) = cache.trigger(&name) {
+            reconcilers.entry(name.clone()).or_insert_with(|| {
+                Task::spawn(reconciler::reconcile(shared.clone(), name, trigger))
+            });
+        } else {
+            reconcilers.remove(&name);
         }
     }
 }

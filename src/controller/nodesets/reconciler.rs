@@ -201,8 +201,10 @@ fn log_changes(set: &NodeSet, new: &SetStatus) {
     }
     for ready in &new.conditions {
         let is_new = old.conditions.iter().all(|old| old.reason != ready.reason);
-        let is_routine =
-            matches!(ready.reason.parse(), Ok(NotReady::Applying | NotReady::Deleting));
+        let is_routine = matches!(
+            ready.reason.parse(),
+            Ok(NotReady::Applying | NotReady::Deleting | NotReady::NoMembers)
+        );
         if ready.is_true() == Some(false) && is_new && !is_routine {
             warn!(reason = ready.reason, "NodeSet {name} is not Ready: {}.", ready.message);
         }

@@ -17,12 +17,18 @@ use self::{
     rule::Rule,
     summary::{Edit, NodeSummary},
 };
-use super::{conditions::READY, entry::set_condition};
+use super::{
+    conditions::READY,
+    entry::{Entry, set_condition},
+};
 use crate::model::{
     node::Condition,
     nodeset::{Applied, EntryDigest, InternedStr, NodeSet, SetStatus},
     text::{abbreviate_list, one_line},
 };
+
+/// How many Nodes that run pods a set may evict them from, unless its spec confirms more.
+const MAX_UNCONFIRMED_EVICTIONS: usize = 3;
 
 pub type Nodes = HashMap<String, NodeSummary>;
 
@@ -34,8 +40,10 @@ pub enum NotReady {
     Deleting,
     HoldingStill,
     InvalidSpec,
+    NoMembers,
     SelectsOwnOutput,
     TooFewNodes,
+    WouldEvictPods,
     WriteFailed,
 }
 
@@ -58,50 +66,51 @@ pub struct Plan {
     pub edits: Vec<Edit>,
 }
 
+/// What a plan is put together from.
+#[derive(Default)]
+struct Draft {
+    members: BTreeSet<InternedStr>,
+    applied: Vec<Applied>,
+    edits: Vec<Edit>,
+    /// Each key, with its Node, for which another writer has another value.
+    conflicts: Vec<String>,
+    /// The members that are not given a NoExecute taint.
+    spared: BTreeSet<InternedStr>,
+}
+
 impl PlacementInput<'_> {
     pub fn plan(&self, now: Timestamp) -> Plan {
         let old = &self.set.status;
-        let mut conflicts = Vec::new();
-        let mut edits = Vec::new();
-        let mut status =
-            SetStatus { observed_generation: self.set.metadata.generation, ..old.clone() };
+        let mut draft = Draft::default();
         let verdict = match &self.rule {
             _ if self.set.metadata.deletion_timestamp.is_some() => {
-                status.members.clear();
-                (status.applied, edits) = self.entries(&status.members, None, &mut conflicts);
+                self.plan_entries(None, &mut draft);
                 Err((
                     NotReady::Deleting,
                     self.last_error.unwrap_or("its entries are being removed").into(),
                 ))
             }
-            Err(fault) => Err(fault.clone()),
+            Err(fault) => {
+                draft.members.clone_from(&old.members);
+                draft.applied.clone_from(&old.applied);
+                Err(fault.clone())
+            }
             Ok(rule) => {
                 let outage = rule.outage();
-                status.members = self.members(rule, outage.is_some(), &mut conflicts);
-                (status.applied, edits) = self.entries(&status.members, Some(rule), &mut conflicts);
-                let have = status.members.len();
-                let want = rule.spec.replicas.unwrap_or(0);
-                match (outage, self.last_error) {
-                    (Some(outage), _) => Err((NotReady::HoldingStill, outage)),
-                    (_, Some(last_error)) if !edits.is_empty() => {
-                        Err((NotReady::WriteFailed, last_error.into()))
-                    }
-                    _ if !conflicts.is_empty() => Err((
-                        NotReady::Conflict,
-                        format!(
-                            "another writer has another value for {}",
-                            abbreviate_list(&conflicts)
-                        ),
-                    )),
-                    _ if have < want => {
-                        Err((NotReady::TooFewNodes, format!("only {have} of {want} Nodes qualify")))
-                    }
-                    _ if !edits.is_empty() => {
-                        Err((NotReady::Applying, "Nodes are being changed".into()))
-                    }
-                    _ => Ok(()),
+                draft.members = self.members(rule, outage.is_some(), &mut draft.conflicts);
+                self.plan_entries(Some(rule), &mut draft);
+                match outage {
+                    Some(outage) => Err((NotReady::HoldingStill, outage)),
+                    None => self.verdict(rule, &draft),
                 }
             }
+        };
+        let mut status = SetStatus {
+            observed_generation: self.set.metadata.generation,
+            replicas: draft.members.len(),
+            members: draft.members,
+            applied: draft.applied,
+            conditions: old.conditions.clone(),
         };
         let ready = match verdict {
             Ok(()) => Condition::new(READY, true, "Applied", "every member has the template"),
@@ -113,8 +122,44 @@ impl PlacementInput<'_> {
             set_condition(&mut status.conditions, ready, now);
             status.conditions.iter_mut().for_each(|condition| condition.last_heartbeat_time = None);
         }
-        status.replicas = status.members.len();
-        Plan { status, edits }
+        Plan { status, edits: draft.edits }
+    }
+
+    fn verdict(&self, rule: &Rule, draft: &Draft) -> Result<(), (NotReady, String)> {
+        let have = draft.members.len();
+        let want = rule.spec.replicas.unwrap_or(0);
+        if let Some(error) = self.last_error
+            && !draft.edits.is_empty()
+        {
+            Err((NotReady::WriteFailed, error.into()))
+        } else if !draft.spared.is_empty() {
+            let spared = abbreviate_list(&draft.spared);
+            let message = format!(
+                "its NoExecute taint would evict the pods of {spared}; if you mean that, set \
+spec.evictPods to true"
+            );
+            Err((NotReady::WouldEvictPods, message))
+        } else if !draft.conflicts.is_empty() {
+            let conflicts = abbreviate_list(&draft.conflicts);
+            Err((NotReady::Conflict, format!("another writer has another value for {conflicts}")))
+        } else if have < want {
+            Err((NotReady::TooFewNodes, format!("only {have} of {want} Nodes qualify")))
+        } else if !draft.edits.is_empty() {
+            Err((NotReady::Applying, "Nodes are being changed".into()))
+        } else if have == 0 && rule.spec.replicas.is_none() {
+            Err((NotReady::NoMembers, "no Node qualifies".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether a NoExecute taint must wait for confirmation before it reaches a Node that runs pods.
+    fn withholds_evictions(&self, rule: &Rule, members: &BTreeSet<InternedStr>) -> bool {
+        if rule.spec.evict_pods || !rule.template.values().any(evicts_pods) {
+            return false;
+        }
+        let members = members.iter().filter_map(|name| self.nodes.get(name.as_str()));
+        members.filter(|node| node.runs_pods).count() > MAX_UNCONFIRMED_EVICTIONS
     }
 
     /// Whether the Node has another value for this key, and it is not this set's alone to change.
@@ -159,18 +204,14 @@ impl PlacementInput<'_> {
         members
     }
 
-    /// The next record, and the edits that it covers.
-    fn entries(
-        &self,
-        members: &BTreeSet<InternedStr>,
-        rule: Option<&Rule>,
-        conflicts: &mut Vec<String>,
-    ) -> (Vec<Applied>, Vec<Edit>) {
+    /// Fills in the next record for the draft's members, and the edits that it covers.
+    fn plan_entries(&self, rule: Option<&Rule>, draft: &mut Draft) {
+        let Draft { members, applied, edits, conflicts, spared } = draft;
+        let withholds = rule.is_some_and(|rule| self.withholds_evictions(rule, members));
         let recorded = &self.set.status.applied;
         let names: BTreeSet<&InternedStr> =
-            recorded.iter().flat_map(|applied| &applied.nodes).chain(members).collect();
+            recorded.iter().flat_map(|applied| &applied.nodes).chain(&*members).collect();
         let mut record = BTreeMap::<BTreeSet<EntryDigest>, BTreeSet<InternedStr>>::new();
-        let mut edits = Vec::new();
         for node in names.into_iter().filter_map(|name| self.nodes.get(name.as_str())) {
             let name = &node.name;
             let mut kept = BTreeSet::new();
@@ -190,6 +231,8 @@ impl PlacementInput<'_> {
             for (digest, entry) in template.into_iter().flatten() {
                 if self.is_blocked(node, digest) {
                     conflicts.push(format!("{} on {name}", digest.key));
+                } else if !node.has(digest) && withholds && node.runs_pods && evicts_pods(entry) {
+                    spared.insert(name.clone());
                 } else if !node.has(digest) {
                     kept.insert(digest.clone());
                     edit.add.push(entry.clone());
@@ -205,6 +248,10 @@ impl PlacementInput<'_> {
                 edits.push(edit);
             }
         }
-        (record.into_iter().map(|(entries, nodes)| Applied { entries, nodes }).collect(), edits)
+        applied.extend(record.into_iter().map(|(entries, nodes)| Applied { entries, nodes }));
     }
+}
+
+fn evicts_pods(entry: &Entry) -> bool {
+    matches!(entry, Entry::Taint(taint) if taint.effect == "NoExecute")
 }

@@ -17,6 +17,8 @@ const AT_ONCE: SignedDuration = SignedDuration::from_mins(5);
 pub struct Rule {
     pub spec: Spec,
     pub template: BTreeMap<EntryDigest, Entry>,
+    /// One label that every candidate has, if the selector names any. It rules most Nodes out cheaply.
+    pub required_label: Option<EntryDigest>,
     conditions: Vec<EntryDigest>,
     /// How many Nodes the selector matches, and when those of them that are not Ready lost that.
     candidates: usize,
@@ -39,6 +41,11 @@ impl Rule {
                 .iter()
                 .map(|condition| digest(&Entry::Condition(condition.clone())))
                 .collect(),
+            required_label: spec
+                .selector
+                .match_labels
+                .first_key_value()
+                .map(|(key, value)| digest(&Entry::label(key, value))),
             candidates: 0,
             lost: BTreeMap::new(),
             qualified: BTreeSet::new(),
@@ -51,7 +58,8 @@ impl Rule {
     }
 
     pub fn selects(&self, node: &NodeSummary) -> bool {
-        self.spec.selector.matches(|key| node.label(key))
+        self.required_label.as_ref().is_none_or(|label| node.has(label))
+            && self.spec.selector.matches(|key| node.label(key))
     }
 
     fn qualifies(&self, candidate: &NodeSummary) -> bool {
@@ -60,7 +68,8 @@ impl Rule {
 
     /// Takes in a change to one Node. Returns whether the set may have to act on it.
     pub fn apply_change(&mut self, old: Option<&NodeSummary>, new: Option<&NodeSummary>) -> bool {
-        let [old, new] = [old, new].map(|node| node.filter(|node| self.selects(node)));
+        let old = old.filter(|node| self.selects(node));
+        let new = new.filter(|node| self.selects(node));
         if let Some(old) = old {
             self.candidates -= 1;
             self.lost.remove(&old.name);
@@ -76,6 +85,7 @@ impl Rule {
         let Some((old, new)) = old.zip(new) else { return old.or(new).is_some() };
         self.qualifies(old) != self.qualifies(new)
             || self.spec.replicas.is_some() && old.lost_at != new.lost_at
+            || old.runs_pods != new.runs_pods
             || self.template.keys().any(|digest| old.get(&digest.key) != new.get(&digest.key))
     }
 
@@ -101,18 +111,15 @@ impl Rule {
     }
 }
 
-/// Whether the labels that `first` sets can, through any other sets, change what it selects.
-pub fn feeds_itself(first: &Spec, all: &[&Spec]) -> bool {
-    let feeds = |from: &Spec, to: &Spec| {
-        to.selector.keys().any(|key| from.template.labels.contains_key(key))
-    };
-    let mut reached = vec![first];
-    let mut unreached = all.to_vec();
-    while let Some(from) = reached.pop() {
-        if feeds(from, first) {
-            return true;
-        }
-        reached.extend(unreached.extract_if(.., |to| feeds(from, to)));
+/// Whether following `next` from `first` leads back to it.
+pub fn reaches_itself<'a, T: Ord, I: Iterator<Item = &'a T>>(
+    first: &'a T,
+    next: impl Fn(&'a T) -> I,
+) -> bool {
+    let mut reached = BTreeSet::new();
+    let mut pending = vec![first];
+    while let Some(from) = pending.pop() {
+        pending.extend(next(from).filter(|to| reached.insert(*to)));
     }
-    false
+    reached.contains(first)
 }

@@ -34,6 +34,8 @@ pub struct NodeSummary {
     taints: Vec<Taint>,
     /// When it stopped being Ready, if it has.
     pub lost_at: Option<Timestamp>,
+    /// False only for a Node that says that it has room for none, as a hostlet's does.
+    pub runs_pods: bool,
 }
 
 /// What one set would change on one Node.
@@ -68,6 +70,8 @@ impl From<Node> for NodeSummary {
     fn from(node: Node) -> Self {
         let lost = node.condition(READY).filter(|ready| ready.is_true() != Some(true));
         let lost_at = lost.map(|ready| ready.last_transition_time.unwrap_or_default());
+        let runs_pods =
+            node.status.allocatable.get("pods").is_none_or(|pods| pods.in_thousandths() != Some(0));
         let Node { mut metadata, spec, status } = node;
         let labels = std::mem::take(&mut metadata.labels)
             .into_iter()
@@ -90,6 +94,7 @@ impl From<Node> for NodeSummary {
             digests,
             taints: spec.taints,
             lost_at,
+            runs_pods,
         }
     }
 }
@@ -101,7 +106,11 @@ impl Object for NodeSummary {
 }
 
 impl NodeSummary {
-    /// `key` is that of a [`EntryDigest`].
+    pub fn digests(&self) -> &[EntryDigest] {
+        &self.digests
+    }
+
+    /// `key` is that of an [`EntryDigest`].
     pub fn get(&self, key: &str) -> Option<&EntryDigest> {
         self.digests
             .binary_search_by(|digest| digest.key.as_str().cmp(key))
@@ -119,8 +128,10 @@ impl NodeSummary {
 
     /// Whether no set could tell the two apart.
     pub fn looks_like(&self, other: &Self) -> bool {
-        (&self.digests, self.lost_at, &self.metadata.uid)
-            == (&other.digests, other.lost_at, &other.metadata.uid)
+        self.digests == other.digests
+            && self.lost_at == other.lost_at
+            && self.runs_pods == other.runs_pods
+            && self.metadata.uid == other.metadata.uid
     }
 
     /// A merge patch for as much of `edit` as still applies. It never displaces another's value.

@@ -1,7 +1,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{rule::feeds_itself, *};
+use super::{rule::reaches_itself, *};
 use crate::model::{node::Node, nodeset::Spec};
 
 /// An API server with no faults, and a controller that does one write at a time.
@@ -142,17 +142,44 @@ fn sets_that_disagree_conflict_and_sets_that_agree_share() {
 
 #[test]
 fn a_loop_through_other_sets_is_found() {
-    let spec = |from: &str, to: &str| {
-        Spec::read(
-            &json!({"selector": {"matchLabels": {from: ""}}, "template": {"labels": {to: ""}}}),
-        )
-        .unwrap()
+    let feeds = [('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'), ('e', 'e'), ('f', 'a')];
+    let fed_by = |set| feeds.iter().filter(move |(from, _)| from == set).map(|(_, to)| to);
+    let in_loops = ['a', 'b', 'c', 'd', 'e', 'f'].iter().filter(|set| reaches_itself(*set, fed_by));
+    assert_eq!(String::from_iter(in_loops), "abce");
+}
+
+#[test]
+fn a_set_with_no_members_is_ready_only_if_it_wants_none() {
+    let mut world = World::default();
+    [None, Some(1), Some(0)].into_iter().for_each(|replicas| world.add(counted(replicas, "a", "")));
+    world.settle();
+    assert_eq!([0, 1, 2].map(|index| world.reason(index)), ["NoMembers", "TooFewNodes", "Applied"]);
+}
+
+#[test]
+fn evicting_the_pods_of_more_than_three_nodes_needs_confirmation() {
+    let tainted = |world: &World| -> String {
+        let nodes = world.nodes.iter().filter(|(_, node)| node["spec"]["taints"][0].is_object());
+        nodes.map(|(name, _)| name.as_str()).collect()
     };
-    let specs = [spec("a", "b"), spec("b", "c"), spec("c", "a"), spec("c", "d"), spec("e", "e")];
-    assert_eq!(
-        specs.each_ref().map(|spec| feeds_itself(spec, &specs.each_ref())),
-        [true, true, true, false, true]
-    );
+    let mut world = World::with_nodes(4);
+    world.patch("n0", &json!({"status": {"allocatable": {"pods": "0"}}}));
+    let mut spec = counted(None, "drain", "");
+    spec["template"]["taints"][0]["effect"] = "NoExecute".into();
+    world.add(spec);
+    world.settle();
+    assert_eq!((world.reason(0), tainted(&world).as_str()), ("Applied", "n0n1n2n3"));
+
+    // What is tainted stays so, a Node that leaves loses its taint, and labels are not held back.
+    (4..6).for_each(|n| world.set_ready(n, true, 0));
+    world.set_ready(1, false, 0);
+    world.settle();
+    assert_eq!((world.reason(0), tainted(&world).as_str()), ("WouldEvictPods", "n0n2n3"));
+    assert_eq!(world.labelled("drain"), "n0n2n3n4n5");
+
+    world.sets[0].spec["evictPods"] = true.into();
+    world.settle();
+    assert_eq!((world.reason(0), tainted(&world).as_str()), ("Applied", "n0n2n3n4n5"));
 }
 
 #[test]
