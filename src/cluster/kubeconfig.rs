@@ -101,7 +101,8 @@ pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
          {server}\n    certificate-authority-data: {authority}\n"
     );
     let Some(Issued { certificate, key }) = user else { return cluster };
-    let [certificate, key] = [certificate, key].map(|pem| BASE64_STANDARD.encode(pem));
+    let certificate = BASE64_STANDARD.encode(certificate);
+    let key = BASE64_STANDARD.encode(key);
     format!(
         "{cluster}users:\n- name: hostlet\n  user:\n    client-certificate-data: {certificate}\n    \
          client-key-data: {key}\ncontexts:\n- name: hostlet\n  context: {{cluster: hostlet, user: hostlet}}\n\

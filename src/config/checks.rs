@@ -165,7 +165,7 @@ fn command_line(item: &Item) -> Result<CommandLine> {
         return Err(item.error("its program and arguments are in one string", FIX));
     }
     // A bare name is looked up on PATH.
-    let folder = item.origin.file.parent().filter(|_| program.contains('/'));
+    let folder = if program.contains('/') { item.origin.file.parent() } else { None };
     let program = folder.map_or_else(|| PathBuf::from(&program), |folder| folder.join(&program));
     Ok(CommandLine { program, arguments: words.collect() })
 }

@@ -113,8 +113,10 @@ impl Item {
     }
 
     pub fn duration(&self, range: RangeInclusive<Duration>) -> Result<Duration> {
-        let [least, most] = [range.start(), range.end()]
-            .map(|limit| SignedDuration::try_from(*limit).unwrap_or(SignedDuration::MAX));
+        let signed =
+            |limit: &Duration| SignedDuration::try_from(*limit).unwrap_or(SignedDuration::MAX);
+        let least = signed(range.start());
+        let most = signed(range.end());
         self.read(
             &format!("a time with its unit, like \"30s\", from {least:#} to {most:#}"),
             |text| {

@@ -37,7 +37,7 @@ pub fn new_token() -> Option<Token> {
     // 32 characters, so that each byte picks one without bias.
     let mut characters =
         random.iter().filter_map(|byte| char::from_digit(u32::from(byte % 32), 32));
-    let [id, secret] = [Token::ID_LENGTH, Token::SECRET_LENGTH]
-        .map(|length| characters.by_ref().take(length).collect::<String>());
+    let id: String = characters.by_ref().take(Token::ID_LENGTH).collect();
+    let secret: String = characters.take(Token::SECRET_LENGTH).collect();
     format!("{id}.{secret}").parse().ok()
 }

@@ -215,7 +215,9 @@ pub fn capacity(facts: &Facts) -> Vec<Entry> {
 fn kubelet_version(server_version: &str) -> String {
     let release = server_version.trim_start_matches('v').split(['-', '+']).next().unwrap_or("");
     let mut numbers = release.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
-    let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
+    let major = numbers.next().unwrap_or(0);
+    let minor = numbers.next().unwrap_or(0);
+    let patch = numbers.next().unwrap_or(0);
     format!("v{major}.{minor}.{patch}{VERSION_MARK}{VERSION}")
 }
 

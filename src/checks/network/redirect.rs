@@ -40,7 +40,8 @@ pub fn follow(from: &Target, status: StatusCode, headers: &HeaderMap) -> Result<
     let host = authority.host();
     let port = authority.port().filter(|port| !port.is_empty()).map(|port| format!(":{port}"));
     let query = next.query_str().map(|query| format!("?{query}"));
-    let [port, query] = [port, query].map(Option::unwrap_or_default);
+    let port = port.unwrap_or_default();
+    let query = query.unwrap_or_default();
     let target = Target::http(&format!("{scheme}://{host}{port}{}{query}", next.path_str()));
 
     let mut headers = HeaderMap::new();
