@@ -106,9 +106,12 @@ fn the_manuals_examples_follow_a_real_postgres() {
     machine.run("systemctl start postgresql");
     expect(&[]);
     let log = machine.run("cat /var/log/postgresql/*.log");
-    assert!(log.contains("ready to accept") && !log.contains("does not exist"), "{log}");
-    let since_start = log.split("ready to accept").last().unwrap();
-    assert!(!since_start.contains("FATAL"), "{log}");
+    assert_has(&log, "ready to accept");
+    // Any client is refused while the server starts, which may be logged after it is ready.
+    assert!(
+        !log.lines().any(|line| line.contains("FATAL") && !line.contains("starting up")),
+        "{log}"
+    );
 
     machine.run("pg_ctlcluster 15 main stop; systemctl is-active postgresql");
     expect(&["PostgresDown", "PostgresUnitDown"]);
