@@ -1,7 +1,7 @@
 //! Follows a collection by client-go's rules for listing and resuming.
 //!
 //! The first list is at resourceVersion 0, which the server answers from its cache. After a
-//! failure the watch resumes where it was, and only an expired version makes it list again.
+//! failure the watch resumes where it was, unless the server does not have that version.
 
 use std::{marker::PhantomData, time::Duration};
 
@@ -57,7 +57,7 @@ impl<T> WatchEvent<T> {
 enum Next {
     List,
     Resume,
-    /// The server was away, and may be back with an older copy of etcd.
+    /// The watch has failed, and the server may be back with an older copy of etcd.
     VerifyAndResume,
 }
 
@@ -150,8 +150,10 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
             };
             if error == ApiError::Expired {
                 self.next = Next::List;
-            } else if self.open.is_none() && self.next == Next::Resume {
-                self.next = Next::VerifyAndResume;
+            } else if self.next == Next::Resume {
+                // With a narrow selector, the list that verifies is the whole list.
+                let is_narrow = !self.field_selector.is_empty();
+                self.next = if is_narrow { Next::List } else { Next::VerifyAndResume };
             }
             self.close();
             self.last_error = Some(error.clone());
@@ -224,11 +226,7 @@ impl<T: DeserializeOwned + Object> Watcher<T> {
     /// A watch from a version that the server has not reached stays silent, but a list is refused.
     /// This one matches next to nothing, and is answered from the cache.
     async fn verify(&self) -> Result<(), ApiError> {
-        let selector = match self.field_selector.as_str() {
-            "" => "metadata.name=none",
-            narrow => narrow,
-        };
-        let query = [("fieldSelector", selector), ("resourceVersion", &self.version)];
+        let query = [("fieldSelector", "metadata.name=none"), ("resourceVersion", &self.version)];
         self.client.get(&with_query(&self.path, &query)).await.map(|IgnoredAny| ())
     }
 

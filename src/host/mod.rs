@@ -14,4 +14,6 @@ pub mod mount_worker;
 pub mod mounts;
 pub mod network;
 pub mod peephole;
+mod timex;
+mod units;
 pub mod usage;

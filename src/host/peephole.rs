@@ -22,7 +22,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-use super::metrics::clock;
+use super::timex;
 
 pub const KERNEL_LOG: &str = "/dev/kmsg";
 /// Names the socket. Without it, the process looks for itself.
@@ -67,7 +67,7 @@ impl Request {
             Self::Clock => {
                 let (reader, mut writer) = io::pipe()?;
                 // It is under a page, so it fits in any pipe.
-                writer.write_all(clock::discipline()?.as_bytes())?;
+                writer.write_all(timex::read()?.as_bytes())?;
                 Ok(OwnedFd::from(reader).into())
             }
         }

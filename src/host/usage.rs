@@ -8,7 +8,7 @@ use super::{
     facts,
     host_fs::{HostFs, rows, table_value},
     machine::{self, Memory},
-    metrics,
+    units,
 };
 use crate::model::facts::Capacity;
 
@@ -47,7 +47,7 @@ impl Usage {
             cgroup.memory_stat("anon").or_else(|| cgroup.memory_stat("rss"))
         } else {
             table_value(&vmstat, "nr_anon_pages")
-                .map(|pages| pages.saturating_mul(metrics::page_size()))
+                .map(|pages| pages.saturating_mul(units::page_size()))
         };
         Some(Self {
             boot_time: table_value(&stat, "btime")?,
@@ -73,7 +73,7 @@ fn busy_nanoseconds(stat: &str) -> Option<u64> {
     let total = rows(stat).next()?;
     // user, nice, system, irq and softirq.
     let busy = [1, 2, 3, 6, 7].iter().map(|&column| total.get(column)?.parse::<f64>().ok());
-    Some((busy.sum::<Option<f64>>()? / metrics::ticks_per_second() * 1e9) as u64)
+    Some((busy.sum::<Option<f64>>()? / units::ticks_per_second() * 1e9) as u64)
 }
 
 /// Pressure stall information for one resource.

@@ -10,7 +10,7 @@ use rustls::{
 };
 use x509_parser::{extensions::GeneralName, time::ASN1Time, x509::AttributeTypeAndValue};
 
-use super::tls;
+use super::provider::provider;
 use crate::model::{
     problem::{Problem, Reason},
     token::KeyHash,
@@ -132,7 +132,7 @@ impl Identity {
         let chain = chain(certificates)?;
         let certificate = Certificate::parse(&chain[0])?;
         let key = PrivateKeyDer::from_pem_slice(key).or(Err(PkiError::Key))?;
-        let key = tls::provider().key_provider.load_private_key(key).or(Err(PkiError::Key))?;
+        let key = provider().key_provider.load_private_key(key).or(Err(PkiError::Key))?;
         // rustls's own check refuses X.509 v1, which openssl makes and Kubernetes accepts.
         if key.public_key().is_some_and(|public| *public != certificate.public_key) {
             return Err(PkiError::Mismatch);

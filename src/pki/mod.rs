@@ -4,6 +4,7 @@ pub mod authority;
 mod certificate;
 pub mod discovery;
 pub mod issue;
+mod provider;
 pub mod tls;
 
 pub use certificate::{Certificate, Identity, Issued, PkiError, Roots, key_hash};

@@ -1,6 +1,6 @@
 //! TLS settings for both ends of a connection.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, Error,
@@ -9,7 +9,7 @@ use rustls::{
         WantsClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
+    crypto::{verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         NoServerSessionStorage, WebPkiClientVerifier,
@@ -18,20 +18,10 @@ use rustls::{
     sign::SingleCertAndKey,
 };
 
-use super::{Certificate, Identity, PkiError, Roots};
+use super::{Certificate, Identity, PkiError, Roots, provider::provider};
 
 pub const HTTP2: &[u8] = b"h2";
 pub const HTTP1: &[u8] = b"http/1.1";
-
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is far smaller than aws-lc"
-)]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
-    PROVIDER.clone()
-}
 
 pub fn client(roots: &Roots, identity: Option<&Identity>) -> Result<Arc<ClientConfig>, PkiError> {
     let builder = ClientConfig::builder_with_provider(provider());

@@ -41,6 +41,7 @@ pub struct Claim {
     staleness: StalenessTimer,
     /// The revision at which the Node last named this process.
     held_at: Option<u64>,
+    has_held: bool,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
@@ -82,7 +83,11 @@ impl Claim {
                 OwnershipState::Holding => {
                     holder.is_none() || (renewing && holder != self.displaced.as_deref())
                 }
-                OwnershipState::Waiting => self.staleness.has_lasted(lease::DURATION),
+                // The address that shows the Node to be this host's may arrive after the first look.
+                OwnershipState::Waiting => {
+                    self.staleness.has_lasted(lease::DURATION)
+                        || !self.has_held && is_same_machine_and_place(me, node)
+                }
             };
         if !mine {
             self.state = OwnershipState::Waiting;
@@ -97,6 +102,7 @@ impl Claim {
     /// The Node now names this process.
     pub fn confirmed(&mut self, node: &Node) {
         self.held_at = node.metadata.revision();
+        self.has_held = true;
         self.state = OwnershipState::Holding;
         self.staleness = StalenessTimer::default();
     }
@@ -158,11 +164,16 @@ pub fn is_hostlets(node: &Node) -> bool {
 /// A clone has the same machine id, and perhaps a copy of the state folder, but while its twin is
 /// alive it has neither a stopped Node nor the twin's address.
 fn is_predecessor(me: &ProcessIdentity, node: &Node) -> bool {
+    let has_stopped = node.is_true(RUNNING) == Some(false);
+    has_stopped && node.status.node_info.machine_id == me.system.machine_id
+        || is_same_machine_and_place(me, node)
+}
+
+fn is_same_machine_and_place(me: &ProcessIdentity, node: &Node) -> bool {
     let info = &node.status.node_info;
     let same_place = node.ips().next().is_none_or(|ip| me.addresses.contains(&ip));
     let our_boot = info.boot_id == me.system.boot_id || me.last_boot_id == Some(&info.boot_id);
-    info.machine_id == me.system.machine_id
-        && (node.is_true(RUNNING) == Some(false) || same_place && our_boot)
+    info.machine_id == me.system.machine_id && same_place && our_boot
 }
 
 /// Whether the controller made this Node, and no agent has taken it since.

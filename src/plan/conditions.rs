@@ -97,7 +97,7 @@ impl Pressure {
         let [memory, disk, pids] = PRESSURES;
         [
             condition(memory, self.memory, "Memory", "memory available"),
-            condition(disk, self.disk, "Disk", "room on its root file system"),
+            condition(disk, self.disk, "Disk", "disk space"),
             condition(pids, self.pids, "PID", "room for more processes"),
         ]
     }

@@ -17,16 +17,14 @@ fn a_fight_with_a_controller_that_deletes_the_node_stays_within_the_limits() {
     let admin = &cluster().admin;
     let started = Instant::now();
     let agent = Agent::registered(cluster(), "fought", "");
-    let delete = || drop(admin.send(hyper::Method::DELETE, "/api/v1/nodes/fought", &json!({})));
-    wait_for("the burst to be spent", seconds(120), || {
-        for _ in 0..20 {
-            admin.wait_for_node("fought", "to return", |_| true);
-            delete();
-        }
-        if writes("fought") > 215 { Some(()) } else { None }
-    });
+    // Each return costs a create and an Event, so this is more than the burst.
+    for _ in 0..110 {
+        admin.wait_for_node("fought", "to return", |_| true);
+        admin.delete("/api/v1/nodes/fought");
+    }
     let elapsed = usize::try_from(started.elapsed().as_secs()).unwrap() + 1;
-    assert!(writes("fought") <= 200 + elapsed, "{} in {elapsed} s", writes("fought"));
+    let writes = writes("fought");
+    assert!((200..=200 + elapsed).contains(&writes), "{writes} in {elapsed} s");
     assert!(agent.log().lines().count() <= 300 + elapsed);
     agent.wait_until_current();
 }

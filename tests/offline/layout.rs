@@ -49,9 +49,15 @@ fn read_imports(path: &Path, module: ModulePath, imports: &mut Imports) {
         }
     } else if path.extension().is_some_and(|extension| extension == "rs") {
         let mut paths = Vec::new();
-        for item in syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap().items {
-            if let Item::Use(item) = item {
-                flatten(&item.tree, module.clone(), &mut paths);
+        let text = fs::read_to_string(path).unwrap();
+        for item in syn::parse_file(&text).unwrap().items {
+            match item {
+                Item::Use(item) => flatten(&item.tree, module.clone(), &mut paths),
+                // A parent needs no `use` to call into its child.
+                Item::Mod(child) if text.contains(&format!("{}::", child.ident)) => {
+                    paths.push([&module[..], &[child.ident.to_string()]].concat())
+                }
+                _ => {}
             }
         }
         imports.insert(module, paths);

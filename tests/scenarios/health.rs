@@ -1,7 +1,5 @@
 //! A Node claims no health and no role without a fresh result.
 
-use hostlet::plan::adoption::holder;
-
 use crate::{cluster, support::*};
 
 const DATABASE: &str = "
@@ -27,6 +25,10 @@ fn a_primary_that_died_does_not_return_as_a_healthy_primary() {
     admin.wait_for_label("primary", "role", Some("primary"));
     let before = admin.wait_for_condition("primary", "Down", Some(false));
 
+    wait_until("the pass to be stored", || {
+        std::fs::read_to_string(agent.file("state/successes.json"))
+            .is_ok_and(|stored| stored.contains("Down") && stored.contains("role"))
+    });
     agent.kill();
     agent.script("role", "sleep 60");
     agent.script("probe", "sleep 60");
@@ -34,13 +36,14 @@ fn a_primary_that_died_does_not_return_as_a_healthy_primary() {
     std::thread::sleep(seconds(4));
     let watch = admin.watch_node("primary");
     agent.start();
+    // The new agent has a new port, so that marks its first write of the status.
     watch.until(SOON, |node| {
-        let is_the_new_agents = holder(node) != holder(&before);
-        if is_the_new_agents {
+        let is_first_status = node.status.daemon_endpoints != before.status.daemon_endpoints;
+        if is_first_status {
             assert_eq!(node.is_true("Down"), None);
             assert_eq!(node.metadata.labels.get("role"), None);
         }
-        is_the_new_agents
+        is_first_status
     });
 }
 

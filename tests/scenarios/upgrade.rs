@@ -16,7 +16,8 @@ fn upgrade(name: &str, config: &str) -> Node {
     };
     let admin = &cluster().admin;
     let before = admin.create("/api/v1/nodes", on_this_host(NODE).parse().unwrap());
-    let mut agent = Agent::new(cluster(), name, config);
+    let mut agent =
+        Agent::new(cluster(), name, &format!("node.addresses = '203.0.113.9'\n{config}"));
     agent.write("state/node.json", &on_this_host(STATE));
     agent.start().wait_until_current();
     let node = admin.wait_for_label(name, "hostlet.dev/hostname", Some(name));

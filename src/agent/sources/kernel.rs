@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::source::{Output, Source};
 use crate::{
-    checks::kernel_log::{KernelLog, Update},
+    checks::kernel_log::{self, KernelLog, Update},
     config::AgentConfig,
     model::{event::Event, problem::Problem, uptime::Uptime},
     plan::{
@@ -51,10 +51,10 @@ impl Source for Kernel {
         self.following.get_or_insert_with(|| {
             let (updates, received) = Sink::channel();
             let path = config.kernel.log.clone();
-            let follow = self
-                .log
-                .clone()
-                .follow(path, self.state.clone(), move |update| updates.send(update));
+            let follow =
+                kernel_log::follow(self.log.clone(), path, self.state.clone(), move |update| {
+                    updates.send(update)
+                });
             (Task::spawn(follow), received)
         });
     }

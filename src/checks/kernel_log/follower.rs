@@ -12,9 +12,9 @@ use tokio::{
 };
 
 use super::{
-    KernelLog, Update,
     progress::Progress,
     reader::{self, Chunk, Reader},
+    subscribers::{BATCH, KernelLog},
 };
 use crate::{
     host::{
@@ -22,17 +22,55 @@ use crate::{
         host_fs::HostFs,
         mounts::{self, Device},
     },
-    model::{event::Event, problem::Problem},
+    model::{event::Event, node::Condition, problem::Problem},
     plan::kernel::{self, Faults, Line, Observation},
     runtime::{
         pool::{Pool, READ_DEADLINE},
         state::StateDir,
         task::lock,
+        timing::Backoff,
     },
 };
 
-/// How many lines are read before other tasks get a turn.
-pub const BATCH: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// What following the log has found.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Update {
+    /// Every kernel condition. Sent once the backlog has been read, and then on each change.
+    Conditions(Vec<Condition>),
+    /// Why the log cannot be read. Sent after each failed try.
+    Unreadable(String),
+    /// The newest Event of one reason, and how many messages it stands for.
+    Event(Event, u32),
+    /// The result of reading or writing the file that says how far the log has been reported.
+    Stored(Result<(), Problem>),
+}
+
+/// Reports each message once, however often the process restarts. Never returns.
+pub async fn follow(
+    log: KernelLog,
+    path: PathBuf,
+    state: StateDir,
+    report: impl Fn(Update) + Send + Sync,
+) {
+    let follower = Follower::new(log.clone(), path, state, &report);
+    let mut backoff = Backoff::starting_at(FIRST_RETRY);
+    loop {
+        let started = Instant::now();
+        let Err(error) = follower.run().await;
+        let why = format!("The kernel's log cannot be read: {error}");
+        log.set_unreadable(Some(why.clone()));
+        report(Update::Unreadable(why));
+        mounts::stop_awaiting_kernel_log();
+        if started.elapsed() > LONGEST_RETRY {
+            backoff = Backoff::starting_at(FIRST_RETRY);
+        }
+        sleep(backoff.next(LONGEST_RETRY)).await;
+    }
+}
+
 /// At a start, older messages still set conditions, but are no Events.
 const LOOKBACK: Duration = Duration::from_secs(300);
 /// A flood costs one write to the disk, and one Event of each reason, in this time.

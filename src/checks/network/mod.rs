@@ -27,6 +27,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
+use self::redirect::Result;
 use crate::{
     model::{
         VERSION,
@@ -36,8 +37,6 @@ use crate::{
     pki::tls,
     runtime::{dns, pool::Pool, task::Task},
 };
-
-type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// The kubelet fails a probe whose tenth answer is still a redirect.
 const MAX_REQUESTS: usize = 10;

@@ -7,8 +7,9 @@ use hyper::{
 };
 use iri_string::types::{UriReferenceStr, UriStr};
 
-use super::Result;
 use crate::model::check::Target;
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// It does not quote the location, which may hold a secret.
 const BAD_LOCATION: &str = "it redirects to a URL that cannot be followed";

@@ -2,7 +2,10 @@
 
 use std::io;
 
-use super::{Found, Hardware, any, children, text};
+use super::{
+    found::Found,
+    machine::{Hardware, any, children, text},
+};
 use crate::host::host_fs::HostFs;
 
 const CPUS: &str = "sys/devices/system/cpu";

@@ -2,7 +2,10 @@
 
 use std::{ffi::OsString, io};
 
-use super::{Found, Hardware, any, children, text};
+use super::{
+    found::Found,
+    machine::{Hardware, any, children, text},
+};
 use crate::host::host_fs::HostFs;
 
 const PCI: &str = "sys/bus/pci/devices";

@@ -5,7 +5,12 @@ use std::{
     io::{self, BufRead, BufReader, Read},
 };
 
-use super::{Cpuid, Found, Hardware, optional, text};
+use super::{
+    found::Found,
+    machine::{Hardware, text},
+    x86::Cpuid,
+};
+use crate::host::host_fs::optional;
 use crate::{host::host_fs::HostFs, model::names::LabelValue};
 
 const RELEASE: &str = "proc/sys/kernel/osrelease";

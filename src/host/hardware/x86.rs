@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Found;
+use super::found::Found;
 
 const EAX: usize = 0;
 const EBX: usize = 1;

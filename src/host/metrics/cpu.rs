@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeMap, io};
 
-use nix::unistd::{SysconfVar, sysconf};
-
-use super::number;
+use super::words::number;
 use crate::{
-    host::host_fs::{HostFs, rows, table_value},
+    host::{
+        host_fs::{HostFs, rows, table_value},
+        units::ticks_per_second,
+    },
     runtime::exposition::Exposition,
 };
-
-pub fn ticks_per_second() -> f64 {
-    sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as f64
-}
 
 /// The columns of a `cpu` line in /proc/stat. The guests' user and nice times follow them.
 const MODES: [&str; 8] = ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io, os::unix::ffi::OsStrExt};
 
-use super::number;
+use super::words::number;
 use crate::{
     host::host_fs::HostFs,
     runtime::exposition::{Exposition, Labels, label_text},

@@ -2,9 +2,7 @@
 
 use std::{io, os::unix::ffi::OsStrExt};
 
-use nix::unistd::{SysconfVar, sysconf};
-
-use super::{name_part, number};
+use super::words::{name_part, number};
 use crate::{
     host::{
         host_fs::{HostFs, rows},
@@ -12,10 +10,6 @@ use crate::{
     },
     runtime::exposition::{Exposition, Labels, label_text},
 };
-
-pub fn page_size() -> u64 {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, i64::unsigned_abs)
-}
 
 pub fn memory(host: &HostFs, out: &mut Exposition) -> io::Result<()> {
     for row in rows(&host.read("proc/meminfo")?) {

@@ -1,16 +1,15 @@
 //! The host's metrics, under node_exporter's names, labels and units.
 
-pub(super) mod clock;
+mod clock;
 mod cpu;
 mod hwmon;
 mod kernel;
 mod network;
 mod storage;
+mod words;
 
 use std::{io, time::Instant};
 
-pub use cpu::ticks_per_second;
-pub use kernel::page_size;
 pub use network::interfaces;
 
 use super::{host_fs::HostFs, mount_worker::MountWorker};
@@ -69,16 +68,6 @@ impl Collector {
         }
         out.into_text()
     }
-}
-
-fn number(word: &str) -> Option<f64> {
-    word.parse().ok()
-}
-
-/// `word` if it is safe within a metric's name.
-fn name_part(word: &str) -> Option<&str> {
-    let is_safe = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    if is_safe { Some(word) } else { None }
 }
 
 #[cfg(test)]

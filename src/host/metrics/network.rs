@@ -2,9 +2,12 @@
 
 use std::io;
 
-use super::{name_part, number, page_size};
+use super::words::{name_part, number};
 use crate::{
-    host::host_fs::{HostFs, rows},
+    host::{
+        host_fs::{HostFs, rows},
+        units::page_size,
+    },
     runtime::exposition::{Exposition, Labels, label_text},
 };
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, io, os::unix::ffi::OsStrExt};
 
 use nix::sys::statvfs::{Statvfs, statvfs};
 
-use super::number;
+use super::words::number;
 use crate::{
     host::{
         host_fs::{HostFs, rows},

@@ -2,6 +2,7 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use super::*;
 use crate::host::host_fs::fake;
+use crate::host::units::ticks_per_second;
 
 fn samples(collector: &mut Collector, start: &str) -> Vec<String> {
     collector.collect().lines().filter(|line| line.starts_with(start)).map(Into::into).collect()

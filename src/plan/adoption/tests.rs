@@ -153,3 +153,12 @@ fn a_blank_node_is_taken_only_when_labelled_for_hostlet() {
     node.metadata.labels.insert(HOST_LABEL.into(), "true".into());
     assert!(me.takes(&node));
 }
+
+#[test]
+fn a_host_that_crashed_takes_its_node_as_soon_as_its_address_arrives() {
+    let node = process("machine", "boot-1", 1).register();
+    let mut rebooted = process("machine", "boot-2", 99).remembering("boot-1");
+    assert!(!rebooted.takes(&node));
+    rebooted.address = [IpAddr::from([10, 0, 0, 1])];
+    assert!(rebooted.takes(&node));
+}
