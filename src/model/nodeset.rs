@@ -10,7 +10,7 @@ use super::{
     names::{LabelValue, QualifiedName, is_under},
     node::Condition,
     selector::Selector,
-    taint::{EFFECTS, Taint},
+    taint::{self, Taint},
 };
 
 pub const FINALIZER: &str = "hostlet.dev/cleanup";
@@ -148,10 +148,8 @@ impl Spec {
                 "template.annotations has an invalid key, or a hostlet.dev key",
             ),
             (
-                taints.iter().all(|taint| {
-                    is_free(&taint.key, &taint.value) && EFFECTS.contains(&taint.effect.as_str())
-                }) && taints.iter().map(Taint::identity).collect::<BTreeSet<_>>().len()
-                    == taints.len(),
+                taint::validate(taints).is_ok()
+                    && taints.iter().all(|taint| is_free(&taint.key, "")),
                 "template.taints has an invalid or repeated taint",
             ),
         ];

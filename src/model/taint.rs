@@ -1,9 +1,11 @@
 //! Taints as the API holds them.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::names::{LabelValue, QualifiedName};
 
 pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
@@ -28,6 +30,45 @@ impl Taint {
     pub fn identity(&self) -> String {
         format!("{}:{}", self.key, self.effect)
     }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum TaintError {
+    #[error("{0}")]
+    Key(String),
+    #[error("{0}")]
+    Value(String),
+    #[error("must be NoSchedule, PreferNoSchedule or NoExecute")]
+    Effect,
+    #[error("taints must be unique by key and effect")]
+    Repeated,
+}
+
+impl TaintError {
+    pub fn field(&self) -> &'static str {
+        match self {
+            Self::Key(_) => "taints.key",
+            Self::Value(_) => "taints.value",
+            Self::Effect => "taints.effect",
+            Self::Repeated => "taints",
+        }
+    }
+}
+
+/// Kubernetes' rules for the taints of one Node.
+pub fn validate(taints: &[Taint]) -> Result<(), TaintError> {
+    let mut seen = HashSet::new();
+    for Taint { key, value, effect, .. } in taints {
+        key.parse::<QualifiedName>().map_err(|why| TaintError::Key(format!("{key:?} {why}")))?;
+        value.parse::<LabelValue>().map_err(|why| TaintError::Value(format!("{value:?} {why}")))?;
+        if !EFFECTS.contains(&effect.as_str()) {
+            return Err(TaintError::Effect);
+        }
+        if !seen.insert((key, effect)) {
+            return Err(TaintError::Repeated);
+        }
+    }
+    Ok(())
 }
 
 impl PartialEq for Taint {

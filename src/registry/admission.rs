@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     collection::Key,
-    kinds::{self, Kind},
-    policy,
-    status::{FieldError, Result, Status},
-    validate::{self, text},
+    field::{FieldError, copy, items, text},
+    kind::{Admission, Kind, NAMESPACES, Subresource},
+    metadata, policy,
+    status::{Result, Status},
 };
 use crate::model::{meta::whole_seconds, user::User};
 
@@ -19,7 +19,7 @@ pub struct Edit<'a> {
     pub kind: &'static Kind,
     /// Its name is empty in a create.
     pub key: Key,
-    pub subresource: &'a str,
+    pub subresource: Option<Subresource>,
     pub form: Form,
     pub body: Value,
     /// Whether an unknown field is refused, and not just dropped.
@@ -40,15 +40,7 @@ pub fn is_plain_merge(patch: &Value) -> bool {
         let merged = value.is_array() && MERGED_BY_KEY.contains(&key.as_str());
         !key.starts_with('$') && !merged && is_plain_merge(value)
     };
-    patch.as_object().into_iter().flatten().all(plain) && validate::items(patch).all(is_plain_merge)
-}
-
-/// Makes `to[field]` what `from[field]` is, even if that is absent.
-fn copy(field: &str, from: &Value, to: &mut Value) {
-    match from.get(field) {
-        Some(value) => to[field] = value.clone(),
-        None => drop(to.as_object_mut().map(|fields| fields.remove(field))),
-    }
+    patch.as_object().into_iter().flatten().all(plain) && items(patch).all(is_plain_merge)
 }
 
 impl Edit<'_> {
@@ -58,11 +50,16 @@ impl Edit<'_> {
 
     /// What the writer asks for, in its kind's shape.
     pub fn proposal(&self, old: Option<&Value>) -> Result<Value> {
-        let mut new = old.filter(|_| self.form == Form::Patch).cloned().unwrap_or(json!({}));
+        let mut new = match (old, self.form) {
+            (Some(old), Form::Patch) => old.clone(),
+            _ => json!({}),
+        };
         let mut unknown = Vec::new();
         json_patch::merge(&mut new, &self.body);
         let mut shaped = self.kind.schema.conform(&mut new, &mut unknown);
-        if let Some(field) = unknown.first().filter(|_| self.strict) {
+        if self.strict
+            && let Some(field) = unknown.first()
+        {
             shaped = Err(FieldError::new(field, "unknown field"));
         }
         shaped.map_err(|error| match self.form {
@@ -120,11 +117,6 @@ impl Edit<'_> {
         ["uid", "creationTimestamp", "deletionTimestamp", "generation"]
             .iter()
             .for_each(|field| copy(field, &server_set, metadata));
-        if self.kind.is(&kinds::SIGNING_REQUESTS) && new["spec"].is_object() {
-            new["spec"]["username"] = json!(self.user.username);
-            new["spec"]["groups"] = json!(self.user.groups);
-            new["status"] = json!({});
-        }
         self.check(new, None)
     }
 
@@ -140,7 +132,7 @@ impl Edit<'_> {
         // Only for the core kinds does Kubernetes let a writer leave the version out.
         if metadata.get("resourceVersion").is_none()
             && !self.kind.group.is_empty()
-            && self.subresource != "approval"
+            && self.subresource != Some(Subresource::Approval)
         {
             return Err(self.invalid(
                 old,
@@ -154,43 +146,28 @@ impl Edit<'_> {
             .iter()
             .for_each(|field| copy(field, before, metadata));
         match self.subresource {
-            "approval" => {
-                let decisions = std::mem::replace(&mut new, old.clone())["status"].take();
-                copy("conditions", &decisions, &mut new["status"]);
-            }
-            "status" => copy("spec", old, &mut new),
-            _ if self.kind.is(&kinds::SIGNING_REQUESTS) => {
-                ["spec", "status"].iter().for_each(|part| copy(part, old, &mut new))
-            }
+            Some(Subresource::Approval) => {}
+            Some(Subresource::Status) => copy("spec", old, &mut new),
             _ => copy("status", old, &mut new),
         }
         self.check(new, Some(old))
     }
 
     fn check(&self, mut new: Value, old: Option<&Value>) -> Result<Value> {
-        if self.kind.is(&kinds::NODES)
-            && new["status"].get("allocatable").is_none()
-            && let Some(capacity) = new["status"].get("capacity").cloned()
-        {
-            new["status"]["allocatable"] = capacity;
+        let admission = Admission { user: self.user, subresource: self.subresource, old };
+        (self.kind.admit)(&mut new, &admission);
+        if let Some(node) = policy::node_of(self.user) {
+            (self.kind.restrict)(node, &new, &admission).map_err(|what| {
+                Status::forbidden(format!("node {node:?} is not allowed to {what}"))
+            })?;
         }
-        if self.kind.is(&kinds::NODE_SETS) {
-            let before = old.unwrap_or(&Value::Null);
-            let generation = before["metadata"]["generation"].as_i64().unwrap_or(0);
-            new["metadata"]["generation"] =
-                (generation + i64::from(new["spec"] != before["spec"])).into();
-            if old.is_none() {
-                copy("status", before, &mut new);
-            }
-        }
-        policy::restrict(self.user, self.kind, &new, old)?;
-        if self.kind.namespaced && !kinds::NAMESPACES.contains(&self.key.namespace.as_str()) {
+        if self.kind.namespaced && !NAMESPACES.contains(&self.key.namespace.as_str()) {
             return Err(Status::new(
                 StatusCode::NOT_FOUND,
                 format!("namespaces {:?} not found", self.key.namespace),
             ));
         }
-        validate::metadata(&new["metadata"], old.map(|old| &old["metadata"]))
+        metadata::validate(&new["metadata"], old.map(|old| &old["metadata"]))
             .and_then(|()| (self.kind.validate)(&new, old))
             .map_err(|error| self.invalid(&new, error))?;
         Ok(new)

@@ -7,14 +7,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Registry, discovery, kinds,
+    context::Registry,
+    discovery,
+    field::text,
     policy::{self, Attributes},
     proxy,
     reads::{self, View},
     request::Request,
     scale,
     status::{Result, Status, json_reply},
-    validate::text,
     watch, writes,
 };
 use crate::{
@@ -89,7 +90,7 @@ impl Registry {
         let kind = request.kind()?;
         authorize(user, request)?;
         let not_allowed = |why| Err(Status::new(StatusCode::METHOD_NOT_ALLOWED, why));
-        let plentiful = kind.is(&kinds::EVENTS) || kind.is(&kinds::SIGNING_REQUESTS);
+        let plentiful = kind.expiry.is_some();
         let authenticator = self.authenticator.clone();
         let is_allowed = move || {
             certificate.as_ref().is_none_or(|certificate| authenticator.accepts(certificate))
@@ -134,8 +135,8 @@ impl Registry {
             ("watch", _) => {
                 return watch::watch(&self.store, request, View::of(request, kind)?, is_allowed);
             }
-            _ if kind.is(&kinds::PODS) => {
-                return not_allowed("this is a hostlet registry of Nodes: it runs no pods");
+            _ if kind.read_only.is_some() => {
+                return not_allowed(kind.read_only.unwrap_or_default());
             }
             ("create", _)
                 if plentiful

@@ -10,7 +10,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use rustls::ServerConfig;
 
-use super::{database::Database, policy};
+use super::{
+    database::{CLOCK_SLACK, Database},
+    policy,
+};
 use crate::{
     cluster::{Server, kubeconfig},
     host::{self, host_fs::HostFs},
@@ -31,10 +34,6 @@ use crate::{
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 /// The setting that holds the address for other hosts to use.
 pub const PUBLIC_ADDRESS: &str = "address";
-
-/// Its certificate starts this early. It is new at each start, and a host whose clock is behind
-/// must not lose the registry for that.
-pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub struct Certificates {
     pub authority: Authority,

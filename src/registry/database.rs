@@ -10,10 +10,9 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, types::FromSql};
 
-use super::certificates::CLOCK_SLACK;
 use crate::{
     model::{
         problem::{Problem, Reason},
@@ -24,6 +23,9 @@ use crate::{
 };
 
 pub const FILE: &str = "registry.db";
+/// The registry's own certificates start this early, so that a host whose clock is behind accepts
+/// them.
+pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(30 * 24);
 const FORMAT_VERSION: i64 = 1;
 const SCHEMA: &str = "
     CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL);

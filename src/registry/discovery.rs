@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::kinds::{self, Kind};
+use super::{
+    kind::{Kind, Subresource},
+    kinds,
+};
 use crate::model::VERSION;
 
 /// The Kubernetes release whose behaviour the registry is tested against.
@@ -91,15 +94,20 @@ fn resources(api_version: &str) -> Value {
             kind.plural.into(),
             kind.name,
             kind.namespaced,
-            if kind.capacity == 0 { &verbs[..3] } else { &verbs },
+            if kind.read_only.is_some() { &verbs[..3] } else { &verbs },
         );
         main["shortNames"] = json!(kind.short_names);
         all.push(main);
-        for name in kind.subresources {
-            let verbs: &[_] = if *name == "proxy" { &["get"] } else { &["get", "update", "patch"] };
+        for &subresource in kind.subresources {
+            let name: &str = subresource.into();
+            let verbs: &[_] = if subresource == Subresource::Proxy {
+                &["get"]
+            } else {
+                &["get", "update", "patch"]
+            };
             let mut part =
                 resource(format!("{}/{name}", kind.plural), kind.name, kind.namespaced, verbs);
-            if *name == "scale" {
+            if subresource == Subresource::Scale {
                 json_patch::merge(
                     &mut part,
                     &json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}),

@@ -8,10 +8,14 @@ mod api;
 mod authenticator;
 pub mod certificates;
 mod collection;
+mod context;
 pub mod database;
 mod discovery;
+mod field;
+mod kind;
 mod kinds;
 mod liveness;
+mod metadata;
 pub mod policy;
 mod protobuf;
 mod proxy;
@@ -23,7 +27,6 @@ mod signer;
 mod status;
 mod store;
 mod table;
-mod validate;
 mod watch;
 mod writes;
 
@@ -38,32 +41,24 @@ use tokio::{
 use tracing::warn;
 
 use self::{
-    authenticator::Authenticator, certificates::Certificates, database::Database,
-    liveness::Liveness, store::Store,
+    authenticator::Authenticator, certificates::Certificates, context::Registry,
+    database::Database, liveness::Liveness, store::Store,
 };
 use crate::{
     host::network::AddressMonitor,
     https::{self, Limits},
-    model::{problem::Problem, signing::SigningRequest},
+    model::problem::Problem,
     runtime::{pool::Pool, state::StateDir, supervisor::Health, task::Task, timing::jittered},
 };
 
 const LIMITS: Limits = Limits { connections: 20_000, strangers: 2048 };
 const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(3600);
 /// How soon a revocation takes effect.
 pub const ROUND: Duration = Duration::from_secs(1);
 
 /// The folder, within a state folder, that holds a registry.
 pub fn folder(state: &StateDir) -> StateDir {
     StateDir::at(state.file("registry"))
-}
-
-struct Registry {
-    address: SocketAddr,
-    store: Store,
-    authenticator: Arc<Authenticator>,
-    certificates: Sender<Arc<Certificates>>,
 }
 
 /// Serves until it is dropped.
@@ -196,11 +191,11 @@ fn open_address_monitor() -> Option<AddressMonitor> {
 
 async fn expire(store: &Store) {
     let mut removals = JoinSet::new();
-    for kind in [&kinds::EVENTS, &kinds::SIGNING_REQUESTS] {
-        for stored in store.all(kind).into_iter().filter(|stored| stored.since.elapsed() >= HOUR) {
-            let awaited =
-                kind.is(&kinds::SIGNING_REQUESTS) && stored.parse::<SigningRequest>().is_pending();
-            if !awaited || stored.since.elapsed() >= 24 * HOUR {
+    for &kind in kinds::ALL {
+        let Some(expiry) = &kind.expiry else { continue };
+        for stored in store.all(kind) {
+            let age = stored.since.elapsed();
+            if age >= expiry.after && !(expiry.is_kept)(&stored.json, age) {
                 let store = store.clone();
                 removals.spawn(async move { writes::remove(&store, kind, &stored).await });
             }
@@ -215,6 +210,8 @@ async fn expire(store: &Store) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const HOUR: Duration = Duration::from_hours(1);
 
     #[tokio::test(start_paused = true)]
     async fn an_event_lasts_an_hour_and_a_pending_request_a_day() {

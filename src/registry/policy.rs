@@ -1,21 +1,10 @@
 //! Who may do what. It is fixed: a certificate's group picks one of these roles.
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{
-    kinds::{self, Kind},
-    signer,
-    status::{Result, Status},
-    validate::{entries, text},
-};
-use crate::{
-    model::{
-        lease::NODE_NAMESPACE,
-        text::abbreviate_list,
-        user::{NODES_GROUP, User},
-    },
-    plan::refusal::is_restricted_label,
+use crate::model::{
+    lease::NODE_NAMESPACE,
+    user::{NODES_GROUP, User},
 };
 
 pub const ADMINS: &str = "system:masters";
@@ -45,7 +34,7 @@ pub fn allows(user: &User, asked: &Attributes) -> bool {
     let resource = asked.resource.as_str();
     let subresource = asked.subresource.as_str();
     let reads = matches!(verb, "get" | "list" | "watch");
-    let requests_certificates = (resource, subresource) == (kinds::SIGNING_REQUESTS.plural, "")
+    let requests_certificates = (resource, subresource) == ("certificatesigningrequests", "")
         && (reads || verb == "create");
     let role = |group: &String| match group.as_str() {
         ADMINS => true,
@@ -80,50 +69,5 @@ fn node_may(node: &str, asked: &Attributes, reads: bool) -> bool {
         ("pods", "") => reads,
         ("tokenreviews" | "subjectaccessreviews", "") => creates,
         _ => false,
-    }
-}
-
-/// What Kubernetes' NodeRestriction admission plugin enforces on a write.
-pub fn restrict(user: &User, kind: &Kind, new: &Value, old: Option<&Value>) -> Result<()> {
-    let Some(node) = node_of(user) else { return Ok(()) };
-    let refuse =
-        |what: &str| Err(Status::forbidden(format!("node {node:?} is not allowed to {what}")));
-    let metadata = &new["metadata"];
-    let before = old.unwrap_or(&Value::Null);
-    if kind.is(&kinds::EVENTS) {
-        let own = |event: &Value| {
-            event["involvedObject"]["kind"] == "Node" && event["involvedObject"]["name"] == node
-        };
-        return if own(new) && old.is_none_or(own) {
-            Ok(())
-        } else {
-            refuse("write Events about anything but itself")
-        };
-    }
-    if kind.is(&kinds::SIGNING_REQUESTS) {
-        let own = signer::parse(text(&new["spec"]["request"]))
-            .is_none_or(|request| request.user == user.username);
-        return if own { Ok(()) } else { refuse("request a certificate for another") };
-    }
-    if metadata["name"] != node {
-        return refuse(&format!("write the {} of another", kind.name));
-    }
-    if !kind.is(&kinds::NODES) {
-        return Ok(());
-    }
-    let labels = &metadata["labels"];
-    let old_labels = &before["metadata"]["labels"];
-    let keys = entries(labels).chain(entries(old_labels)).map(|(key, _)| key);
-    let restricted: Vec<_> =
-        keys.filter(|key| is_restricted_label(key) && labels[*key] != old_labels[*key]).collect();
-    if !restricted.is_empty() {
-        refuse(&format!("modify labels: {}", abbreviate_list(restricted)))
-    } else if old.is_some() && new["spec"]["taints"] != before["spec"]["taints"] {
-        refuse("modify taints")
-    } else if old.is_some() && metadata["ownerReferences"] != before["metadata"]["ownerReferences"]
-    {
-        refuse("modify ownerReferences")
-    } else {
-        Ok(())
     }
 }

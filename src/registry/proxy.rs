@@ -11,7 +11,8 @@ use hyper::{StatusCode, body::Bytes, header::CONTENT_TYPE};
 use tokio::time::timeout;
 
 use super::{
-    Registry, kinds,
+    context::Registry,
+    kinds,
     request::Request,
     status::{Result, Status},
 };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     collection::{Collection, Key, Stored},
-    kinds::Kind,
+    kind::Kind,
     request::Request,
     status::{Result, Status},
     store::Store,
@@ -38,7 +38,7 @@ impl View {
             .ok_or_else(|| Status::bad_request("the label selector is malformed or over 16 KiB"))?;
         let known = |field: &&str| {
             ["metadata.name", "metadata.namespace"].contains(field)
-                || kind.selectable.contains(field)
+                || kind.selectable.iter().any(|known| known.path == *field)
         };
         if let Some(field) = request.fields.keys().find(|field| !known(field)) {
             return Err(Status::bad_request(format!("field label not supported: {field}")));
@@ -63,13 +63,13 @@ impl View {
         let field = |path: &str| match path {
             "metadata.name" => stored.key.name.clone(),
             "metadata.namespace" => stored.key.namespace.clone(),
-            "spec.unschedulable" => (object["spec"]["unschedulable"] == true).to_string(),
-            _ => path
-                .split('.')
-                .fold(&*object, |value, part| &value[part])
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
+            _ => self
+                .kind
+                .selectable
+                .iter()
+                .find(|known| known.path == path)
+                .map(|known| known.read(&object))
+                .unwrap_or_default(),
         };
         (self.namespace.is_empty() || self.namespace == stored.key.namespace)
             && self
@@ -99,11 +99,9 @@ impl View {
     /// One object by itself.
     pub fn present(&self, stored: &Stored) -> Bytes {
         let Some(whole) = self.table else { return stored.json.clone() };
-        let mut table = table::heading(
-            self.kind.columns,
-            json!({"resourceVersion": stored.version.to_string()}),
-        );
-        table["rows"] = json!([table::row(self.kind.columns, stored, whole)]);
+        let mut table = table::heading(self.kind.columns);
+        table["metadata"] = json!({"resourceVersion": stored.version.to_string()});
+        table["rows"] = json!([row(self.kind, stored, whole)]);
         table.to_string().into()
     }
 }
@@ -139,17 +137,17 @@ pub fn list(store: &Store, request: &Request, view: View) -> Result<Reply> {
         metadata["continue"] =
             BASE64.encode(format!("{version}/{}/{}", key.namespace, key.name)).into();
     }
-    let (head, field) = match view.table {
-        Some(_) => (table::heading(view.kind.columns, metadata), "rows"),
+    let (mut head, field) = match view.table {
+        Some(_) => (table::heading(view.kind.columns), "rows"),
         None => (
             json!({
                 "kind": format!("{}List", view.kind.name),
                 "apiVersion": view.kind.api_version(),
-                "metadata": metadata,
             }),
             "items",
         ),
     };
+    head["metadata"] = metadata;
     // Sent in pieces, so that a list of everything needs no second copy of everything.
     let mut piece = head.to_string().into_bytes();
     piece.pop();
@@ -158,9 +156,7 @@ pub fn list(store: &Store, request: &Request, view: View) -> Result<Reply> {
         for (index, stored) in page.iter().enumerate() {
             piece.extend((index > 0).then_some(b','));
             match view.table {
-                Some(whole) => {
-                    piece.extend(table::row(view.kind.columns, stored, whole).to_string().bytes())
-                }
+                Some(whole) => piece.extend(row(view.kind, stored, whole).to_string().bytes()),
                 None => piece.extend_from_slice(&stored.json),
             }
             if piece.len() >= PIECE_BYTES {
@@ -177,4 +173,16 @@ fn read_token(token: &str) -> Option<(u64, Key)> {
     let (version, key) = text.split_once('/')?;
     let (namespace, name) = key.split_once('/')?;
     Some((version.parse().ok()?, Key::new(namespace, name)))
+}
+
+/// `whole` is whether the row carries the whole object, or only its metadata.
+fn row(kind: &Kind, stored: &Stored, whole: bool) -> Value {
+    let mut object: Value = stored.parse();
+    let cells = table::cells(kind.columns, &object);
+    if !whole {
+        let metadata = object["metadata"].take();
+        object = json!({"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1"});
+        object["metadata"] = metadata;
+    }
+    json!({"cells": cells, "object": object})
 }

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::{
     collection::Key,
-    kinds::{self, Kind},
+    kind::Kind,
+    kinds,
     policy::Attributes,
     protobuf,
     status::{Result, Status},
@@ -96,7 +97,8 @@ impl Request {
         let fits = |kind: &&Kind| {
             kind.plural == resource
                 && kind.api_version() == self.api_version
-                && (subresource.is_empty() || kind.subresources.contains(&subresource.as_str()))
+                && (subresource.is_empty()
+                    || subresource.parse().is_ok_and(|known| kind.subresources.contains(&known)))
                 && (self.rest.is_empty() || subresource == "proxy")
                 && if kind.namespaced {
                     !namespace.is_empty() || matches!(self.asked.verb.as_str(), "list" | "watch")

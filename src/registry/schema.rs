@@ -5,8 +5,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::status::FieldError;
+use super::field::FieldError;
 use crate::model::{meta::whole_seconds, quantity::Quantity};
+
+/// The names of some fields of an object, and the schema that they share.
+pub type Fields = (&'static [&'static str], Schema);
 
 #[derive(Debug)]
 pub enum Schema {
@@ -19,8 +22,7 @@ pub enum Schema {
     Base64,
     List(&'static Schema),
     Map(&'static Schema),
-    /// Each entry has the names, separated by spaces, of the fields that have its shape.
-    Object(&'static [(&'static str, Schema)]),
+    Object(&'static [Fields]),
 }
 
 impl Schema {
@@ -64,8 +66,11 @@ impl Schema {
             }
             _ => false,
         };
-        fits.then_some(())
-            .ok_or_else(|| FieldError::new("", format!("expected {}", self.description())))
+        if fits {
+            Ok(())
+        } else {
+            Err(FieldError::new("", format!("expected {}", self.description())))
+        }
     }
 
     /// Conforms a part of something, and puts the part's `name` before the paths that it gives.
@@ -98,28 +103,34 @@ impl Schema {
 }
 
 fn rewrite(text: &mut String, format: fn(Timestamp) -> String) -> bool {
-    // Go cannot read a year before 0.
-    let time = text.parse::<Timestamp>().ok().filter(|_| !text.starts_with(['-', '+'])).map(format);
-    time.filter(|time| !time.starts_with('-')).map(|time| *text = time).is_some()
+    let Ok(time) = text.parse::<Timestamp>() else { return false };
+    let canonical = format(time);
+    // Go cannot read a year that has a sign.
+    if text.starts_with(['-', '+']) || canonical.starts_with('-') {
+        return false;
+    }
+    *text = canonical;
+    true
 }
 
 fn conform_fields(
-    fields: &[(&str, Schema)],
+    fields: &[Fields],
     entries: &mut Map<String, Value>,
     unknown: &mut Vec<String>,
 ) -> Result<(), FieldError> {
     let mut result = Ok(());
     entries.retain(|name, value| {
-        let Some((_, schema)) =
-            fields.iter().find(|(names, _)| names.split(' ').any(|known| known == name))
+        let Some((_, schema)) = fields.iter().find(|(names, _)| names.contains(&name.as_str()))
         else {
-            unknown.extend((unknown.len() < 8).then(|| name.clone()));
+            if unknown.len() < 8 {
+                unknown.push(name.clone());
+            }
             return false;
         };
         if !value.is_null() && result.is_ok() {
             result = schema.within(name, value, unknown);
         }
-        // Go leaves these out.
+        // Kubernetes leaves empty values out of its JSON.
         match value {
             Value::Null | Value::Bool(false) => false,
             Value::String(text) => !text.is_empty(),

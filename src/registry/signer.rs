@@ -5,21 +5,27 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Registry, collection::Key, kinds};
 use crate::{
     model::{
         meta::whole_seconds,
         names::NodeName,
-        node::Node,
         signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
         user::NODES_GROUP,
     },
     pki::{
-        authority::{Grant, ParsedCsr},
+        authority::{Authority, Grant, ParsedCsr},
         issue::YEAR,
     },
-    plan::adoption,
 };
+
+/// What a decision on a request depends on.
+pub struct Signer<'a> {
+    pub authority: &'a Authority,
+    /// The names that the registry serves under.
+    pub own_names: &'a [String],
+    /// Whether the Node of a name is Ready.
+    pub is_live: &'a dyn Fn(&str) -> bool,
+}
 
 pub fn parse(base64: &str) -> Option<ParsedCsr> {
     ParsedCsr::parse(&BASE64_STANDARD.decode(base64).ok()?)
@@ -33,18 +39,12 @@ enum Decision {
     Refuse(&'static str),
 }
 
-/// `is_live` tells whether a Node is Ready. `own_names` are those that the registry serves under.
-fn evaluate(
-    object: &SigningRequest,
-    request: &ParsedCsr,
-    is_live: impl Fn(&str) -> bool,
-    own_names: &[String],
-) -> Decision {
-    let node =
-        request.user.strip_prefix("system:node:").filter(|name| name.parse::<NodeName>().is_ok());
-    let Some(node) = node.filter(|_| request.group == NODES_GROUP) else {
+fn evaluate(signer: &Signer, object: &SigningRequest, request: &ParsedCsr) -> Decision {
+    let Signer { own_names, is_live, .. } = signer;
+    let node = request.user.strip_prefix("system:node:").unwrap_or_default();
+    if node.parse::<NodeName>().is_err() || request.group != NODES_GROUP {
         return Decision::Refuse("the registry signs only for O=system:nodes, CN=system:node:NAME");
-    };
+    }
     let own = object.spec.username == request.user;
     match (object.spec.signer_name.as_str(), &request.names[..]) {
         (CLIENT_SIGNER, []) if !own && is_live(node) => Decision::Refuse(
@@ -69,38 +69,35 @@ fn evaluate(
     }
 }
 
-pub fn decide(registry: &Registry, stored: &mut Value) {
+pub fn decide(signer: &Signer, stored: &mut Value) {
     let Some(object) =
         SigningRequest::deserialize(&*stored).ok().filter(SigningRequest::is_pending)
     else {
         return;
     };
     let Some(request) = parse(&object.spec.request) else { return };
-    let is_live = |name: &str| {
-        registry
-            .store
-            .get(&kinds::NODES, &Key::new("", name))
-            .is_some_and(|node| adoption::is_live(&node.parse::<Node>()))
-    };
-    let own = registry.certificates.borrow().clone();
     let now = Timestamp::now();
     let life = object
         .spec
         .expiration_seconds
         .map_or(YEAR, |seconds| SignedDuration::from_secs(seconds.into()).min(YEAR));
     let grant = Grant { user: &request.user, group: NODES_GROUP, names: &request.names, life };
-    let signed = match evaluate(&object, &request, is_live, &own.names) {
+    let signed = match evaluate(signer, &object, &request) {
         Decision::Wait => return,
         Decision::Refuse(why) => Err(why.to_owned()),
         Decision::Sign => {
-            own.authority.sign(&request.key, grant, now).map_err(|error| error.to_string())
+            signer.authority.sign(&request.key, grant, now).map_err(|error| error.to_string())
         }
     };
     let approved = object.condition("Approved").is_some();
     let decision = match signed {
         Ok(pem) => {
             stored["status"]["certificate"] = BASE64_STANDARD.encode(pem).into();
-            (!approved).then(|| ("Approved", "a node's client certificate".to_owned()))
+            if approved {
+                None
+            } else {
+                Some(("Approved", "a node's client certificate".to_owned()))
+            }
         }
         Err(why) => Some((if approved { "Failed" } else { "Denied" }, why)),
     };

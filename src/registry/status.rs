@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::kinds::Kind;
+use super::{field::FieldError, kind::Kind};
 use crate::{
     https::reply::{self, JSON, Reply},
     model::text::one_line,
@@ -17,19 +17,6 @@ pub struct Status {
     reason: &'static str,
     message: String,
     details: Value,
-}
-
-/// What is wrong with one field.
-#[derive(Debug, Clone, PartialEq)]
-pub struct FieldError {
-    pub field: String,
-    pub why: String,
-}
-
-impl FieldError {
-    pub fn new(field: impl ToString, why: impl ToString) -> Self {
-        Self { field: one_line(&field.to_string(), 400), why: one_line(&why.to_string(), 400) }
-    }
 }
 
 impl Status {

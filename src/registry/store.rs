@@ -17,7 +17,8 @@ use tokio::{
 use super::{
     collection::{Collection, Key, Stored},
     database::{Database, Row},
-    kinds::{self, Kind},
+    kind::Kind,
+    kinds,
     status::{Result, Status},
 };
 use crate::{

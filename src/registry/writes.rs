@@ -5,17 +5,21 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Registry,
     admission::{Edit, Form, is_plain_merge},
     collection::{Key, Stored},
-    kinds::{self, Kind},
+    context::Registry,
+    field::{items, text},
+    kind::{Kind, Subresource},
+    kinds,
     request::Request,
-    signer,
+    signer::Signer,
     status::{Result, Status},
     store::{Effect, Store, Write},
-    validate::{items, text},
 };
-use crate::model::{lease::NODE_NAMESPACE, meta::whole_seconds, user::User};
+use crate::{
+    model::{meta::whole_seconds, user::User},
+    plan::adoption,
+};
 
 /// Returns the status code, and the object as it is now stored.
 pub async fn edit(
@@ -42,7 +46,7 @@ pub async fn edit(
         user,
         kind,
         key: request.key(),
-        subresource: &request.asked.subresource,
+        subresource: request.asked.subresource.parse::<Subresource>().ok(),
         form,
         body,
         strict,
@@ -52,7 +56,7 @@ pub async fn edit(
         let old = stored.as_deref().map(Stored::parse::<Value>);
         let (code, mut object) = match &old {
             Some(old) => (StatusCode::OK, edit.updated(old)?),
-            None if form == Form::Create || form == Form::Replace && kind.is(&kinds::LEASES) => {
+            None if form == Form::Create || form == Form::Replace && kind.create_on_update => {
                 (StatusCode::CREATED, edit.created(Timestamp::now())?)
             }
             None if form == Form::Replace => {
@@ -60,15 +64,23 @@ pub async fn edit(
             }
             None => return Err(Status::not_found(kind, &edit.key.name)),
         };
-        if kind.is(&kinds::SIGNING_REQUESTS) {
-            signer::decide(registry, &mut object);
+        if let Some(sign) = kind.sign {
+            let own = registry.certificates.borrow().clone();
+            let is_live = |name: &str| {
+                let node = registry.store.get(&kinds::NODES, &Key::new("", name));
+                node.is_some_and(|node| adoption::is_live(&node.parse()))
+            };
+            sign(
+                &Signer { authority: &own.authority, own_names: &own.names, is_live: &is_live },
+                &mut object,
+            );
         }
         let key = Key::new(&edit.key.namespace, text(&object["metadata"]["name"]));
         if old.is_none() && registry.store.get(kind, &key).is_some() {
-            match edit.body["metadata"]["name"].is_null() {
-                true => continue,
-                false => return Err(Status::exists(kind, &key.name)),
+            if edit.body["metadata"]["name"].is_null() {
+                continue;
             }
+            return Err(Status::exists(kind, &key.name));
         }
         if old.as_ref() == Some(&object) || !request.parameter("dryRun").is_empty() {
             return Ok((code, object.to_string().into()));
@@ -87,12 +99,9 @@ pub async fn edit(
 }
 
 fn effect(kind: &Kind, new: &Value, old: Option<&Value>) -> Effect {
-    let same = |pointer| old.is_some_and(|old| old.pointer(pointer) == new.pointer(pointer));
     if new["metadata"]["deletionTimestamp"].is_string() && new["metadata"]["finalizers"].is_null() {
         Effect::Delete
-    } else if kind.is(&kinds::LEASES)
-        && ["/metadata", "/spec/holderIdentity", "/spec/leaseDurationSeconds"].into_iter().all(same)
-    {
+    } else if kind.is_renewal.zip(old).is_some_and(|(is_renewal, old)| is_renewal(new, old)) {
         Effect::KeepInMemory
     } else {
         Effect::Save
@@ -137,15 +146,18 @@ pub async fn delete(
 
 /// Also takes a deleted Node's Lease away. `None` means that the basis is stale.
 async fn commit(store: &Store, write: Write) -> Result<Option<Bytes>> {
-    let ends_node = write.effect == Effect::Delete && write.kind.is(&kinds::NODES);
-    let owner = ends_node.then(|| write.object["metadata"]["uid"].clone());
+    let kind = write.kind;
+    let effect = write.effect;
+    let owner = write.object["metadata"]["uid"].clone();
     let Some(written) = store.write(write).await? else { return Ok(None) };
-    if let Some(owner) = owner
-        && let Some(lease) = store.get(&kinds::LEASES, &Key::new(NODE_NAMESPACE, &written.key.name))
+    if effect == Effect::Delete
+        && let Some(dependent) = &kind.dependent
+        && let Some(lease) =
+            store.get(dependent.kind, &Key::new(dependent.namespace, &written.key.name))
         && items(&lease.parse::<Value>()["metadata"]["ownerReferences"])
             .any(|reference| reference["uid"] == owner)
     {
-        remove(store, &kinds::LEASES, &lease).await;
+        remove(store, dependent.kind, &lease).await;
     }
     Ok(Some(written.json.clone()))
 }
