@@ -70,7 +70,7 @@ impl Location {
 }
 
 impl Files {
-    #[cfg(test)]
+    /// Texts in place of files.
     pub fn of(texts: &[&str]) -> Self {
         let name = |index| PathBuf::from(format!("/etc/{index}.toml"));
         Self((0..).map(name).zip(texts.iter().map(|text| text.to_string())).collect())

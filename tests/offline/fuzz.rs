@@ -1,18 +1,10 @@
 //! Damaged input for each parser that is hostlet's own. FUZZ_ROUNDS makes the run longer.
 
 use fastrand::Rng;
-use hostlet::{
-    host::{self, host_fs::HostFs},
-    model::{
-        check::Target, nodeset::Spec, quantity::Quantity, selector::Selector, token::Token,
-        unit::Unit,
-    },
-    plan::{kernel, label_file, record::Record},
-};
+use hostlet::host::{self, host_fs::HostFs};
 use hyper::Request;
-use jiff::Timestamp;
 
-use crate::{cluster, support::*};
+use crate::{cluster, parsers::PARSERS, support::*};
 
 fn rounds(share: usize) -> usize {
     std::env::var("FUZZ_ROUNDS").map_or(20_000, |text| text.parse().unwrap()) / share
@@ -50,43 +42,10 @@ fn damage(rng: &mut Rng, sample: &str) -> String {
     text
 }
 
-/// A sample, and a parser that says whether it took the text.
-type Case = (&'static str, fn(&str) -> bool);
-
 #[test]
 fn no_text_makes_a_parser_panic() {
-    let cases: [Case; 10] = [
-        ("a.b/c in (x, y),!d,e>3,f!=g", |text| {
-            Selector::of_labels(text).inspect(|s| _ = s.matches(|_| Some("4"))).is_some()
-        }),
-        ("1.5Gi", |text| Quantity::whole(text).is_some()),
-        (" abcdef.0123456789abcdef ", |text| {
-            text.parse::<Token>().is_ok_and(|token| token.id().len() == 6)
-        }),
-        ("postgresql@14.service", |text| text.parse::<Unit>().is_ok()),
-        ("https://[::1]:80/up", |text| Target::http(text).is_some()),
-        ("db:5432", |text| Target::tcp(text, "").is_some()),
-        ("# +expiry-time=2030-01-01T00:00:00Z\na.b/c=d\ne", |text| {
-            label_file::read(text, label_file::Dialect::FeatureFile, Timestamp::UNIX_EPOCH)
-                .faults
-                .is_empty()
-        }),
-        ("3,12,345,-;XFS (dm-0): Shutting down filesystem", |text| {
-            kernel::Line::parse(text)
-                .is_some_and(|line| kernel::Faults::default().read(line.message, Timestamp::MAX))
-        }),
-        (r#"{"version":1,"sources":{"file /a":["label a","taint b:NoSchedule"]}}"#, |text| {
-            let mut node = Node::default();
-            node.metadata.annotations.insert(hostlet::plan::record::ANNOTATION.into(), text.into());
-            Record::read(&node).is_some()
-        }),
-        (
-            r#"{"selector":{"matchLabels":{"a":"b"}},"replicas":2,"template":{"taints":[{"key":"a","effect":"NoSchedule"}]}}"#,
-            |text| serde_json::from_str(text).is_ok_and(|spec| Spec::read(&spec).is_ok()),
-        ),
-    ];
     let mut rng = Rng::with_seed(8);
-    for (sample, parse) in cases {
+    for (sample, parse) in PARSERS {
         let taken = (0..rounds(1)).filter(|_| parse(&damage(&mut rng, sample))).count();
         assert!(parse(sample) && (1..rounds(1)).contains(&taken), "{sample}: {taken}");
     }

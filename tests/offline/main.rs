@@ -13,6 +13,7 @@ mod faults;
 mod formats;
 mod fuzz;
 mod layout;
+mod parsers;
 mod registry;
 
 use support::Registry;
