@@ -56,7 +56,8 @@ impl Renewal {
         let waiting = |pending| problem.raise(pending);
         match (self, session) {
             (Self::Join(config, joiner), _) => {
-                identity::join(&config, &joiner, state, |_| {}, waiting).await?;
+                let bootstrap = identity::bootstrap_credential(&config, state).await?;
+                identity::join(bootstrap, &joiner, state, |_| {}, waiting).await?;
                 info!("Joined {} with the configured token.", config.server);
                 Ok(())
             }

@@ -9,6 +9,7 @@ mod controller;
 mod doctor;
 mod embedded;
 mod join;
+mod kubeadm_flags;
 mod leave;
 mod manifests;
 mod options;
@@ -65,7 +66,7 @@ enum Command {
     /// Have the running agent apply its configuration, and fail if that is not valid
     Reload,
     /// Get this host a credential. The arguments of `kubeadm join` work as they are
-    Join(join::Arguments),
+    Join(Box<join::Arguments>),
     /// Stop registering until the next join, and remove what hostlet put in the cluster
     Leave,
     /// Find what stops or endangers registration, and print each fix

@@ -39,12 +39,12 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
 pub fn wait_until(
     options: &Options,
     limit: Duration,
-    is_done: fn(&StatusReport) -> bool,
+    is_done: impl Fn(&StatusReport) -> bool,
 ) -> CommandResult<StatusReport> {
     let started = Instant::now();
     loop {
         let report = options.ask_agent(control::status);
-        if report.as_ref().is_ok_and(is_done) || started.elapsed() >= limit {
+        if report.as_ref().is_ok_and(&is_done) || started.elapsed() >= limit {
             return report;
         }
         std::thread::sleep(POLL);

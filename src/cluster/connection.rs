@@ -1,81 +1,25 @@
 //! One TLS connection to a server, speaking HTTP/2 if the server does.
 
-use std::{
-    fmt, io,
-    net::SocketAddr,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
-    Request, Response, Uri,
+    Request, Response,
     body::{Bytes, Incoming},
     client::conn::{http1, http2},
     header::HOST,
-    http::uri::Authority,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, sync::Mutex};
+use rustls::ClientConfig;
+use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 
-use super::ApiError;
-use crate::{
-    model::text::with_causes,
-    pki::tls::HTTP2,
-    runtime::{dns, pool::Pool, task::Task},
-};
+use super::{error::ApiError, server::Server};
+use crate::{model::text::with_causes, pki::tls::HTTP2, runtime::task::Task};
 
 /// Pings are sent only after this much silence, which a healthy Lease never leaves.
 const PING_AFTER: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// For the API server's name alone, so that probes of other names cannot delay a heartbeat.
-static LOOKUPS: LazyLock<Pool> = LazyLock::new(|| Pool::new(4));
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Server {
-    authority: Authority,
-    /// Some front ends serve the API under a path.
-    prefix: String,
-    tls_name: ServerName<'static>,
-}
-
-impl Server {
-    /// `url` is `https://HOST[:PORT][/PATH]`, or the same without the scheme.
-    pub fn parse(url: &str, tls_name: Option<&str>) -> Option<Self> {
-        let url: Uri =
-            format!("https://{}", url.strip_prefix("https://").unwrap_or(url)).parse().ok()?;
-        let authority = url.authority()?.clone();
-        let port_is_valid = authority.port().is_some() || authority.host() == authority.as_str();
-        if !port_is_valid || authority.as_str().contains('@') {
-            return None;
-        }
-        let tls_name = tls_name.filter(|name| !name.is_empty()).unwrap_or(host(&authority));
-        let tls_name = tls_name.to_owned().try_into().ok()?;
-        Some(Self { prefix: url.path().trim_end_matches('/').to_owned(), authority, tls_name })
-    }
-
-    pub async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
-        let (host, port) = self.host_and_port();
-        dns::lookup(&LOOKUPS, &host, port).await
-    }
-
-    pub fn host_and_port(&self) -> (String, u16) {
-        (host(&self.authority).to_owned(), self.authority.port_u16().unwrap_or(443))
-    }
-}
-
-fn host(authority: &Authority) -> &str {
-    authority.host().trim_matches(['[', ']'])
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "https://{}{}", self.authority, self.prefix)
-    }
-}
 
 /// Closes when it is dropped, so whoever reads a response's body must hold it.
 pub struct Connection {
@@ -92,7 +36,7 @@ enum Sender {
 impl Connection {
     /// Has no deadline of its own.
     pub async fn open(server: &Server, tls: Arc<ClientConfig>) -> Result<Self, ApiError> {
-        let tcp = dial(server).await.map_err(ApiError::unavailable)?;
+        let tcp = server.connect().await.map_err(ApiError::unavailable)?;
         let stream = TlsConnector::from(tls).connect(server.tls_name.clone(), tcp).await;
         let stream = stream.map_err(handshake_failure)?;
         let shared = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
@@ -138,18 +82,22 @@ impl Connection {
     }
 }
 
-async fn dial(server: &Server) -> io::Result<TcpStream> {
-    let stream = dns::connect(&server.addresses().await?).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
-}
-
 fn handshake_failure(error: io::Error) -> ApiError {
     use rustls::{CertificateError::*, Error::InvalidCertificate};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(InvalidCertificate(UnknownIssuer | BadSignature)) => {
             ApiError::Untrusted("another authority signed it".into())
         }
+        Some(InvalidCertificate(
+            UnsupportedSignatureAlgorithmContext { .. }
+            | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        )) => ApiError::Untrusted(
+            "it is signed with an algorithm that hostlet lacks, such as P-521 or SHA-1".into(),
+        ),
+        Some(InvalidCertificate(Other(_) | BadEncoding)) => ApiError::Untrusted(
+            "it is not a well-formed X.509 v3 server certificate that the authority may issue"
+                .into(),
+        ),
         Some(InvalidCertificate(why)) => ApiError::Untrusted(why.to_string()),
         _ => ApiError::unavailable(format!("TLS handshake: {error}")),
     }
@@ -170,21 +118,6 @@ impl From<hyper::Error> for ApiError {
             Self::NotProcessed
         } else {
             Self::unavailable(with_causes(&error))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_https_servers_are_accepted() {
-        let parse = |url| Server::parse(url, None).map(|server| server.host_and_port());
-        assert_eq!(parse("10.0.0.1:6443"), Some(("10.0.0.1".into(), 6443)));
-        assert_eq!(parse("https://[fd00::1]/"), Some(("fd00::1".into(), 443)));
-        for bad in ["http://a:80", "https://u:p@a", "https://a:99999", "", "a b"] {
-            assert_eq!(parse(bad), None, "{bad}");
         }
     }
 }

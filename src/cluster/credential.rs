@@ -103,7 +103,7 @@ impl Credential {
             ),
             _ => Problem::new(
                 Reason::ApiUnavailable,
-                format!("The API server {server} is unavailable: {failure}"),
+                format!("The API server {} is unavailable: {failure}", server.describe()),
                 "Check the server, its port and the network.",
             ),
         }

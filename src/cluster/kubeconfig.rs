@@ -94,12 +94,17 @@ pub fn authority(text: &str) -> Option<Roots> {
 
 /// A kubeconfig that needs no other file.
 pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
-    let server = serde_json::json!(server.to_string());
-    let authority = BASE64_STANDARD.encode(&roots.pem);
-    let cluster = format!(
-        "apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n    server: \
-         {server}\n    certificate-authority-data: {authority}\n"
-    );
+    let settings = [
+        ("server", Some(server.to_string())),
+        ("tls-server-name", server.other_tls_name()),
+        ("proxy-url", server.proxy.as_ref().map(|proxy| proxy.expose_url().to_owned())),
+    ];
+    let mut cluster =
+        String::from("apiVersion: v1\nkind: Config\nclusters:\n- name: hostlet\n  cluster:\n");
+    for (key, value) in settings {
+        cluster.extend(value.map(|value| format!("    {key}: {}\n", serde_json::json!(value))));
+    }
+    cluster += &format!("    certificate-authority-data: {}\n", BASE64_STANDARD.encode(&roots.pem));
     let Some(Issued { certificate, key }) = user else { return cluster };
     let certificate = BASE64_STANDARD.encode(certificate);
     let key = BASE64_STANDARD.encode(key);
@@ -173,11 +178,9 @@ impl KubeconfigReader<'_> {
     }
 
     fn cluster(&mut self, cluster: Cluster) -> Result<(Server, Roots), Problem> {
-        if cluster.proxy_url.is_some_and(|url| !url.is_empty()) {
-            return Err(self.problem("proxy-url is not supported", "Reach the server directly."));
-        }
         let server = Server::parse(&cluster.server, cluster.tls_server_name.as_deref())
-            .ok_or_else(|| self.problem("its server is not valid", "Use https://HOST:PORT."))?;
+            .ok_or_else(|| self.problem("its server is not valid", "Use https://HOST:PORT."))?
+            .behind_proxy(cluster.proxy_url.as_deref())?;
         const CA: &str = "certificate-authority";
         let pem =
             self.bytes(CA, cluster.certificate_authority_data, cluster.certificate_authority)?;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hyper::Method;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
@@ -73,6 +74,37 @@ pub async fn discover(server: &Server, token: &Token, pins: &[KeyHash]) -> Resul
         ));
     }
     Ok(roots)
+}
+
+/// k3s and RKE2 show their CA to anyone, and their tokens hold its hash.
+pub async fn discover_k3s(server: &Server, ca_hash: &[u8; 32]) -> Result<Roots, Problem> {
+    let download = async |credential| {
+        let client = Client::new(credential);
+        match client.request(Method::GET, "/cacerts", Vec::new()).await {
+            Ok(answer) => Ok(answer.into_body()),
+            Err(ApiError::NotFound | ApiError::Unauthorized | ApiError::Refused { .. }) => {
+                Err(Problem::new(
+                    Reason::NoClusterInfo,
+                    format!("{server} does not publish its CA at /cacerts"),
+                    "Give its CA as a file: --ca-file, or join.ca_file.",
+                ))
+            }
+            Err(failure) => Err(client.explain("", "read /cacerts", &failure)),
+        }
+    };
+    let wrong_hash = || {
+        Problem::new(
+            Reason::WrongHash,
+            format!("The CA of {server} does not have the hash in the token"),
+            "Copy the token again. If it was right, this server is not that cluster.",
+        )
+    };
+    let pem = download(Credential::trusting_anyone(server.clone())?).await?;
+    let roots = Roots::from_pem(&pem).unwrap_or_default();
+    let pinned = roots.vouched_for_by_k3s(ca_hash).ok_or_else(wrong_hash)?;
+    // A stranger could have added a CA beside the right one, so the real server must confirm the bundle.
+    let confirmed = download(Credential::new(server.clone(), pinned, None, None)?).await?;
+    if confirmed == pem { Ok(roots) } else { Err(wrong_hash()) }
 }
 
 async fn fetch(client: &Client) -> Result<BTreeMap<String, String>, Problem> {

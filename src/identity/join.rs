@@ -14,7 +14,7 @@ use crate::{
         names::NodeName,
         node::Node,
         problem::{Problem, Reason},
-        token::Token,
+        token::{JoinToken, Token},
     },
     plan::adoption,
     runtime::state::StateDir,
@@ -28,53 +28,84 @@ pub struct Joiner {
     pub system: System,
 }
 
+/// The credential to ask for a certificate with. Its server has proved that it is the cluster.
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
+pub async fn bootstrap_credential(
+    config: &JoinConfig,
+    state: &StateDir,
+) -> Result<Credential, Problem> {
+    let server = Server::parse(&config.server, None).ok_or_else(|| {
+        let remedy = "Use HOST:PORT, with an IPv6 address in brackets: [fd00::1]:6443.";
+        Problem::new(Reason::BadServer, format!("{:?} is not a server", config.server), remedy)
+    })?;
+    let server = server.behind_proxy(None)?;
+    let source = config.token.clone();
+    let token = store::in_pool(state, |_| read_token(source)).await?;
+    let roots = match (config.trust.clone(), &token) {
+        (Trust::File(file), _) => {
+            store::in_pool(state, move |_| CredentialFiles::default().roots(&file)).await?
+        }
+        (Trust::Hashes(pins), JoinToken::Bootstrap(token) | JoinToken::K3s { token, .. }) => {
+            discovery::discover(&server, token, &pins).await?
+        }
+        (Trust::InToken, JoinToken::K3s { ca_hash, .. }) => {
+            discovery::discover_k3s(&server, ca_hash).await?
+        }
+        (Trust::Hashes(_), JoinToken::Bearer(_)) => {
+            let remedy = "Copy it again. Any other token needs --ca-file, or join.ca_file.";
+            return Err(Problem::new(Reason::Usage, Token::RULE, remedy));
+        }
+        (Trust::InToken, _) => {
+            let remedy =
+                "Give --discovery-token-ca-cert-hash or --ca-file. hostlet never skips this check.";
+            return Err(Problem::new(Reason::Usage, "Nothing identifies the cluster", remedy));
+        }
+    };
+    Ok(Credential::new(server, roots, None, Some(Secret::new(token.expose())))?)
+}
+
 /// Stores a new credential. `progress` is told of each step, and `waiting` of a slow approval.
 #[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
 pub async fn join(
-    join_config: &JoinConfig,
-    Joiner { name, mode, system }: &Joiner,
+    bootstrap: Credential,
+    joiner: &Joiner,
     state: &StateDir,
     progress: impl Fn(&str),
     waiting: impl Fn(Problem),
 ) -> Result<(), Problem> {
-    let server = Server::parse(&join_config.server, None).ok_or_else(|| {
-        Problem::new(
-            Reason::BadServer,
-            format!("{:?} is not a server", join_config.server),
-            "Use HOST:PORT.",
-        )
-    })?;
-    let source = join_config.token.clone();
-    let token = store::in_pool(state, |_| read_token(source)).await?;
-    let roots = match join_config.trust.clone() {
-        Trust::Hashes(pins) => discovery::discover(&server, &token, &pins).await?,
-        Trust::File(file) => {
-            store::in_pool(state, move |_| CredentialFiles::default().roots(&file)).await?
+    let name = &joiner.name;
+    progress(&format!("Found the cluster at {}.", bootstrap.server.describe()));
+    let client = Client::new(bootstrap);
+    let cluster = client.credential();
+    let token = cluster.token.as_ref().and_then(|token| token.expose().parse().ok());
+    // Only kubeadm lets a token read Nodes. Elsewhere the new certificate checks the name.
+    let is_checked = match (client.find(&paths::node(name)).await, token) {
+        (Ok(node), _) => {
+            joiner.may_take(node)?;
+            true
         }
+        (Err(ApiError::Refused { .. }), _) => false,
+        (Err(ApiError::Unauthorized), Some(token)) => return Err(expired_token(&token)),
+        (Err(failure), _) => return Err(client.explain(name.as_str(), "read the Node", &failure)),
     };
-    progress(&format!("Found the cluster at {server}."));
-
-    let client =
-        Client::new(Credential::new(server, roots, None, Some(Secret::new(token.expose())))?);
-    let node = client.find::<Node>(&paths::node(name)).await.map_err(|failure| match failure {
-        ApiError::Unauthorized => expired_token(&token),
-        ApiError::Refused { message, .. } => Problem::new(
-            Reason::Forbidden,
-            format!("Cannot check that the name {name} is free: {message}"),
-            "Let the token's group get nodes, as kubeadm's role kubeadm:get-nodes does.",
-        ),
-        _ => client.explain(name.as_str(), "read the Node", &failure),
-    })?;
-
-    if let Some(obstacle) =
-        node.and_then(|node| adoption::obstacle_to_joining(&node, *mode, system))
-    {
-        return Err(obstacle);
-    }
 
     progress(&format!("Requesting a certificate for {}.", name.user()));
     let issued = signing::obtain(&client, state, name, Purpose::Client, waiting).await?;
-    let cluster = client.credential();
+    if !is_checked {
+        let own = Client::new(Credential::new(
+            cluster.server.clone(),
+            cluster.roots.clone(),
+            Some(issued.identity()?),
+            None,
+        )?);
+        let node = own.find(&paths::node(name)).await;
+        let node = node.map_err(|failure| own.explain(name.as_str(), "read the Node", &failure))?;
+        if let Err(obstacle) = joiner.may_take(node) {
+            // Without its key, the certificate for another host's name is of no use to anyone.
+            store::in_pool(state, |state| state.remove(store::PENDING_CLIENT_KEY)).await?;
+            return Err(obstacle);
+        }
+    }
     // A serving certificate may be another cluster's.
     store::in_pool(state, move |state| {
         state.remove(store::SERVING).and_then(|()| store::save(state, &cluster, &issued))
@@ -82,8 +113,16 @@ pub async fn join(
     .await
 }
 
-#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
-fn read_token(source: TokenSource) -> Result<Token, Problem> {
+impl Joiner {
+    fn may_take(&self, node: Option<Node>) -> Result<(), Problem> {
+        let obstacle =
+            node.and_then(|node| adoption::obstacle_to_joining(&node, self.mode, &self.system));
+        obstacle.map_or(Ok(()), Err)
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "it is banned outside pools itself")]
+pub fn read_token(source: TokenSource) -> Result<JoinToken, Problem> {
     match source {
         TokenSource::Given(token) => Ok(token),
         TokenSource::File(file) => {

@@ -5,4 +5,4 @@ mod join;
 pub mod signing;
 pub mod store;
 
-pub use join::{Joiner, join, rotate};
+pub use join::{Joiner, bootstrap_credential, join, read_token, rotate};

@@ -25,6 +25,7 @@ pub enum Reason {
     // Credentials and joining.
     BadCertificate,
     BadKubeconfig,
+    BadProxy,
     BadServer,
     BadToken,
     CertificateDenied,
@@ -73,7 +74,11 @@ pub enum Reason {
 
     // What `doctor` finds in a cluster.
     CloudController,
+    Autoscaler,
     DaemonSet,
+    EndpointUnreachable,
+    Kindnet,
+    TopologyHints,
     PodRanges,
 
     // A command's own trouble.

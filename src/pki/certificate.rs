@@ -8,7 +8,12 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
-use x509_parser::{extensions::GeneralName, time::ASN1Time, x509::AttributeTypeAndValue};
+use x509_parser::{
+    extensions::GeneralName,
+    oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA},
+    time::ASN1Time,
+    x509::{AttributeTypeAndValue, X509Version},
+};
 
 use super::provider::provider;
 use crate::model::{
@@ -21,7 +26,9 @@ use crate::model::{
 pub enum PkiError {
     #[error("it holds no complete PEM certificate")]
     Certificate,
-    #[error("it holds no complete, unencrypted PEM key of a supported kind")]
+    #[error(
+        "it holds no complete, unencrypted PEM key of RSA (2048 bits or more), P-256, P-384 or Ed25519"
+    )]
     Key,
     #[error("the key is not the certificate's")]
     Mismatch,
@@ -189,6 +196,44 @@ impl Roots {
             .iter()
             .filter_map(|der| Some(Certificate::parse(der).ok()?.key_hash()))
             .collect()
+    }
+
+    /// Whether `der` itself is in this bundle, and is valid at `now`.
+    pub(super) fn has_valid(&self, der: &CertificateDer, now: Timestamp) -> bool {
+        chain(&self.pem).is_ok_and(|all| all.contains(der))
+            && Certificate::parse(der).is_ok_and(|certificate| certificate.is_valid_at(now))
+    }
+
+    /// Whether `der` is a valid X.509 v1 certificate that one of these authorities signed itself.
+    /// Kubernetes accepts those, and rustls does not. They have no extensions that could limit them.
+    pub(super) fn issued_version_1(&self, der: &CertificateDer, now: Timestamp) -> bool {
+        let Ok((_, leaf)) = x509_parser::parse_x509_certificate(der) else { return false };
+        let is_issuer = |der: &CertificateDer| {
+            x509_parser::parse_x509_certificate(der).is_ok_and(|(_, authority)| {
+                authority.subject() == leaf.issuer()
+                    && authority.is_ca()
+                    && leaf.verify_signature(Some(authority.public_key())).is_ok()
+            })
+        };
+        // Go refuses SHA-1, whose signatures can be forged.
+        leaf.version() == X509Version::V1
+            && leaf.extensions().is_empty()
+            && ![OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA]
+                .contains(&leaf.signature_algorithm.algorithm)
+            && Certificate::parse(der).is_ok_and(|certificate| certificate.is_valid_at(now))
+            && chain(&self.pem).is_ok_and(|authorities| authorities.iter().any(is_issuer))
+    }
+
+    /// The part of this bundle that the hash in a k3s token vouches for. k3s hashes the whole file if
+    /// it has one certificate, and otherwise the root's DER.
+    pub fn vouched_for_by_k3s(&self, hash: &[u8; 32]) -> Option<Self> {
+        let has_hash =
+            |bytes: &[u8]| ring::digest::digest(&ring::digest::SHA256, bytes).as_ref() == hash;
+        if has_hash(&self.pem) {
+            return Some(self.clone());
+        }
+        let root = chain(&self.pem).ok()?.into_iter().find(|der| has_hash(der))?;
+        self.pinned(&[Certificate::parse(&root).ok()?.key_hash()])
     }
 
     /// The same bundle, trusting only the authorities that `pins` name.

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, Error,
     ServerConfig, SignatureScheme,
     client::{
         WantsClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{verify_tls12_signature, verify_tls13_signature},
+    crypto::{verify_tls12_signature, verify_tls13_signature_with_raw_key},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
-        NoServerSessionStorage, WebPkiClientVerifier,
+        NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
     sign::SingleCertAndKey,
@@ -26,7 +28,8 @@ pub const HTTP1: &[u8] = b"http/1.1";
 pub fn client(roots: &Roots, identity: Option<&Identity>) -> Result<Arc<ClientConfig>, PkiError> {
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions()?;
-    Ok(finish_client(builder.with_root_certificates(roots.store.clone()), identity))
+    let verifier = Arc::new(SignedOrPinned(roots.clone()));
+    Ok(finish_client(builder.dangerous().with_custom_certificate_verifier(verifier), identity))
 }
 
 /// Trusts a server if `accepts` says yes to its chain and it proves that it has the first one's key.
@@ -83,8 +86,10 @@ fn resolver(identity: &Identity) -> Arc<SingleCertAndKey> {
 pub fn verify_client(roots: &Roots, chain: &[CertificateDer]) -> Option<Certificate> {
     let (leaf, intermediates) = chain.split_first()?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.store.clone(), provider());
-    verifier.build().ok()?.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
-    Certificate::parse(leaf).ok()
+    let is_trusted =
+        verifier.build().ok()?.verify_client_cert(leaf, intermediates, UnixTime::now()).is_ok()
+            || roots.issued_version_1(leaf, Timestamp::now());
+    if is_trusted { Certificate::parse(leaf).ok() } else { None }
 }
 
 /// Checks only that the peer holds the key of the certificate it sent. Trust is decided after the
@@ -112,7 +117,9 @@ macro_rules! check_handshake_signatures {
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
             let algorithms = &provider().signature_verification_algorithms;
-            verify_tls13_signature(message, cert, signed, algorithms)
+            // rustls cannot take the key out of an X.509 v1 certificate itself.
+            let key = Certificate::parse(cert).or(Err(CertificateError::BadEncoding))?.public_key;
+            verify_tls13_signature_with_raw_key(message, &key.into(), signed, algorithms)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -137,6 +144,38 @@ impl ClientCertVerifier for ProofOfKey {
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         Ok(ClientCertVerified::assertion())
+    }
+
+    check_handshake_signatures!();
+}
+
+/// Like Go, it also trusts a server whose own certificate is among the roots.
+#[derive(Debug)]
+struct SignedOrPinned(Roots);
+
+impl ServerCertVerifier for SignedOrPinned {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        let algorithms = provider().signature_verification_algorithms.all;
+        let signed = verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.0.store,
+            intermediates,
+            now,
+            algorithms,
+        );
+        if signed.is_err() && !self.0.has_valid(leaf, Timestamp::now()) {
+            signed?;
+        }
+        verify_server_name(&parsed, name)?;
+        Ok(ServerCertVerified::assertion())
     }
 
     check_handshake_signatures!();

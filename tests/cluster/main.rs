@@ -11,6 +11,7 @@ mod citizen;
 mod companion;
 mod controller;
 mod differential;
+mod distributions;
 mod doctor;
 mod host;
 mod limits;

@@ -2,8 +2,13 @@
 
 use hostlet::{
     model::{
-        check::Target, node::Node, nodeset::Spec, quantity::Quantity, selector::Selector,
-        token::Token, unit::Unit,
+        check::Target,
+        node::Node,
+        nodeset::Spec,
+        quantity::Quantity,
+        selector::Selector,
+        token::{JoinToken, Token},
+        unit::Unit,
     },
     plan::{kernel, label_file, record::Record},
 };
@@ -12,7 +17,11 @@ use jiff::Timestamp;
 /// A sample, and a parser that says whether it took the text.
 type Case = (&'static str, fn(&str) -> bool);
 
-pub const PARSERS: [Case; 10] = [
+pub const PARSERS: [Case; 11] = [
+    (
+        "K100123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef::abcdef.0123456789abcdef",
+        |text| matches!(text.parse(), Ok(JoinToken::K3s { .. })),
+    ),
     ("a.b/c in (x, y),!d,e>3,f!=g", |text| {
         Selector::of_labels(text).inspect(|s| _ = s.matches(|_| Some("4"))).is_some()
     }),

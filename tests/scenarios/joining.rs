@@ -189,3 +189,30 @@ fn a_certificate_in_files_is_served_and_half_of_one_is_not() {
     assert_has(agent.wait_for_problem("BadServingCertificate"), "tls.pem");
     assert!(is_verified(&agent, "given"));
 }
+
+#[test]
+fn a_line_from_a_script_works_or_says_what_to_do_instead() {
+    let [server, token, hash] = invitation();
+    let agent = Agent::unjoined(cluster(), "scripted-joiner", "");
+    let join = |flags: &str| {
+        agent.run(&format!(
+            "join {server} --discovery-token {token} --discovery-token-ca-cert-hash {hash} {flags}"
+        ))
+    };
+    for (flags, advice) in [
+        ("--control-plane --certificate-key 00", "Remove --control-plane"),
+        ("--dry-run", "hostlet render"),
+        ("--node-name other", "Set node.name = \"other\""),
+        ("--discovery-file file", "--kubeconfig"),
+        ("--tls-bootstrap-token other", "one token"),
+    ] {
+        let output = join(flags);
+        assert_eq!(output.code, Some(2), "{flags}");
+        assert_has(output.stderr, advice);
+    }
+    let unverified =
+        format!("join {server} --token {token} --discovery-token-unsafe-skip-ca-verification");
+    assert_has(agent.run(&unverified).stderr, "never skips");
+    assert_has(agent.run(&format!("join fd00::1:6443 --token {token}")).stderr, "in brackets");
+    join("--cri-socket unix:///none --ignore-preflight-errors=all --v=5 -v 2 --node-name scripted-joiner").ok();
+}

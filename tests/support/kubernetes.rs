@@ -128,14 +128,14 @@ impl Kubernetes {
     /// Returns when it is ready.
     pub fn start_api_server(&self) {
         let flags = format!(
-            "--secure-port={} --advertise-address={} {} \
+            "--secure-port={} --advertise-address={} \
              --tls-cert-file=server.pem --tls-private-key-file=server.pem --client-ca-file=ca.crt \
              --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
              --enable-bootstrap-token-auth --service-cluster-ip-range=198.19.0.0/24 \
              --kubelet-client-certificate=admin/secret --kubelet-client-key=admin/secret \
              --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key \
-             --audit-policy-file=audit.yaml --audit-log-path=audit.log",
+             --audit-policy-file=audit.yaml --audit-log-path=audit.log {}",
             self.port,
             test_ip(),
             self.api_server_flags

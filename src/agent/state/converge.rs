@@ -105,7 +105,7 @@ impl AgentState {
                 let (Some(name), Some(host)) = (&self.name, &self.host) else { return };
                 actions.push(Action::Log(LogLine::info(format!(
                     "The API server is {}.",
-                    credential.server
+                    credential.server.describe()
                 ))));
                 actions.push(authenticating());
                 self.session =

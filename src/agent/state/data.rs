@@ -143,7 +143,7 @@ impl AgentState {
             mode: self.config.node.mode,
             version: VERSION.into(),
             config: self.config_file.clone(),
-            server: session.map(|session| session.credential.server.to_string()),
+            server: session.map(|session| session.credential.server.describe()),
             identity: session.map(|session| session.credential.to_string()),
             addresses: host.map(|host| host.addresses().to_vec()).unwrap_or_default(),
             port: session.map(|session| session.served.advertised.port).filter(|port| *port != 0),

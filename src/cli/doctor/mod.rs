@@ -1,5 +1,6 @@
 //! `hostlet doctor`. It only reads.
 
+mod endpoint;
 mod findings;
 mod impact;
 mod registration;

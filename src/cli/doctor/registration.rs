@@ -43,7 +43,7 @@ pub async fn examine(setup: &Setup, findings: &mut Findings) -> Result<(), Probl
             return Err(failed("reach the server", failure));
         }
         answer => {
-            findings.note(Ok(format!("{} is reachable", credential.server)));
+            findings.note(Ok(format!("{} is reachable", credential.server.describe())));
             let date = |answer: hyper::Response<_>| {
                 DateTimeParser::new().parse_timestamp(answer.headers().get(DATE)?.as_bytes()).ok()
             };
