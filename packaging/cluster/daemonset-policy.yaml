@@ -15,11 +15,11 @@ spec:
   failurePolicy: Ignore
   reinvocationPolicy: IfNeeded
   variables:
-    - name: affinity
-      expression: object.spec.template.spec.?affinity
+    - name: pod
+      expression: object.spec.template.spec
     - name: terms
       expression: >-
-        variables.affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution
+        variables.pod.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution
         .?nodeSelectorTerms.orValue([])
     - name: notAHostlet
       expression: "{'key': 'hostlet.dev/host', 'operator': 'DoesNotExist'}"
@@ -33,9 +33,9 @@ spec:
       jsonPatch:
         expression: >-
           size(variables.terms) > 0 ? [] :
-          (variables.affinity.hasValue() ? [] :
+          (variables.pod.?affinity.hasValue() ? [] :
             [JSONPatch{op: 'add', path: variables.affinityPath, value: {}}]) +
-          (variables.affinity.?nodeAffinity.hasValue() ? [] :
+          (variables.pod.?affinity.?nodeAffinity.hasValue() ? [] :
             [JSONPatch{op: 'add', path: variables.affinityPath + '/nodeAffinity', value: {}}]) +
           [JSONPatch{op: 'add', path: variables.requiredPath,
             value: {'nodeSelectorTerms': [{'matchExpressions': [variables.notAHostlet]}]}}]
@@ -44,7 +44,7 @@ spec:
       jsonPatch:
         expression: >-
           variables.terms.transformList(index, term,
-            (has(term.matchExpressions) || has(term.matchFields)) &&
+            size(term.?matchExpressions.orValue([])) + size(term.?matchFields.orValue([])) > 0 &&
               !term.?matchExpressions.orValue([]).exists(rule, rule.key == 'hostlet.dev/host'),
             has(term.matchExpressions)
               ? JSONPatch{op: 'add', value: variables.notAHostlet,

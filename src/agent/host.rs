@@ -13,12 +13,13 @@ use tokio::{
 use crate::{
     cluster::Server,
     config::AgentConfig,
-    host::{self, network::AddressMonitor},
+    host::{self, facts::Group, network::AddressMonitor},
     model::{
         declared::Mode,
         facts::Facts,
         names::NodeName,
         problem::{Problem, Reason},
+        text::abbreviate_list,
     },
     plan::{
         addresses::{self, Choice},
@@ -49,7 +50,10 @@ pub struct HostRequest {
 #[derive(Debug, Clone)]
 pub struct HostUpdate {
     pub id: u64,
-    pub facts: Result<Facts, Problem>,
+    /// `None` until it is known which machine this is.
+    pub facts: Option<Facts>,
+    /// Names what hangs. Those facts are as they were last read.
+    pub problem: Option<Problem>,
 }
 
 /// The host as last read, and what follows from that.
@@ -104,14 +108,18 @@ impl HostSnapshot {
 }
 
 pub struct HostReader {
-    pool: Pool,
-    facts: Facts,
+    pools: [(Group, Pool); 5],
+    facts: Option<Facts>,
     server_addresses: Vec<SocketAddr>,
 }
 
 impl Default for HostReader {
     fn default() -> Self {
-        Self { pool: Pool::new(1), facts: Facts::default(), server_addresses: Vec::new() }
+        Self {
+            pools: Group::ALL.map(|group| (group, Pool::new(1))),
+            facts: None,
+            server_addresses: Vec::new(),
+        }
     }
 }
 
@@ -126,14 +134,14 @@ impl HostReader {
         let mut monitor = AddressMonitor::open().ok();
         loop {
             let request = requests.borrow_and_update().clone();
-            let facts = self.read(request.server.as_ref()).await;
-            let needs_poll = match &facts {
-                Ok(facts) => {
-                    request.awaits_name && NodeName::is_placeholder(&facts.system.host_name)
-                }
-                Err(_) => true,
-            };
-            updates.send(HostUpdate { id: request.id, facts });
+            let problem = self.refresh(request.server.as_ref()).await.err();
+            let awaits_name = request.awaits_name
+                && self
+                    .facts
+                    .as_ref()
+                    .is_some_and(|facts| NodeName::is_placeholder(&facts.system.host_name));
+            let needs_poll = problem.is_some() || awaits_name;
+            updates.send(HostUpdate { id: request.id, facts: self.facts.clone(), problem });
             let addresses_changed = async {
                 match &mut monitor {
                     Some(monitor) => monitor.changed().await,
@@ -149,22 +157,36 @@ impl HostReader {
     }
 
     pub async fn read(&mut self, server: Option<&Server>) -> Result<Facts, Problem> {
+        self.refresh(server).await?;
+        Ok(self.facts.clone().unwrap_or_default())
+    }
+
+    async fn refresh(&mut self, server: Option<&Server>) -> Result<(), Problem> {
         if let Some(server) = server {
             self.resolve(server).await;
         }
-        let server = self.server_addresses.clone();
-        let earlier = self.facts.clone();
-        #[expect(clippy::disallowed_methods, reason = "runs in the reader's pool")]
-        let facts =
-            self.pool.run(READ_DEADLINE, move || host::facts::read(&server, &earlier)).await;
-        self.facts = facts.map_err(|_| {
-            Problem::new(
-                Reason::HostUnreadable,
-                "Reading the host hangs",
-                "Check its root file system.",
-            )
-        })?;
-        Ok(self.facts.clone())
+        let mut hanging = Vec::new();
+        for (group, pool) in self.pools.clone() {
+            let server = self.server_addresses.clone();
+            let earlier = self.facts.clone().unwrap_or_default();
+            #[expect(clippy::disallowed_methods, reason = "runs in the group's pool")]
+            let read = move || host::facts::read(group, &server, earlier);
+            if !pool.is_in_use()
+                && let Ok(facts) = pool.run(READ_DEADLINE, read).await
+            {
+                self.facts = Some(facts);
+                continue;
+            }
+            hanging.push(group);
+            if self.facts.is_none() {
+                break;
+            }
+        }
+        if hanging.is_empty() {
+            return Ok(());
+        }
+        let cause = format!("Reading {} hangs", abbreviate_list(hanging));
+        Err(Problem::new(Reason::HostUnreadable, cause, "Look for a dead mount or a failing disk."))
     }
 
     async fn resolve(&mut self, server: &Server) {

@@ -24,7 +24,7 @@ use crate::{
         pool::{Pool, READ_DEADLINE},
         sink::Sink,
         state::StateDir,
-        task::Task,
+        task::{Task, closed},
     },
 };
 
@@ -68,7 +68,19 @@ impl Serving {
     }
 
     /// Sends an update after each request. It frees the port and ends when `requests` is closed.
-    pub async fn run(mut self, mut requests: watch::Receiver<ServeRequest>, updates: Sink<Served>) {
+    pub async fn run(mut self, requests: watch::Receiver<ServeRequest>, updates: Sink<Served>) {
+        tokio::select! {
+            () = self.follow_requests(requests.clone(), updates) => {}
+            () = closed(requests) => {}
+        }
+        self.close().await;
+    }
+
+    async fn follow_requests(
+        &mut self,
+        mut requests: watch::Receiver<ServeRequest>,
+        updates: Sink<Served>,
+    ) {
         let problem = self.context.health.problem_slot();
         loop {
             let request = requests.borrow_and_update().clone();
@@ -80,7 +92,6 @@ impl Serving {
                 () = self.certificates.signed() => {}
             }
         }
-        self.close().await;
     }
 
     fn served(&self, id: u64) -> Served {

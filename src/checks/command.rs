@@ -40,14 +40,17 @@ const KILL_DEADLINE: Duration = Duration::from_secs(1);
 /// What a command gets of hostlet's environment, which may hold a token or systemd's sockets.
 const INHERITED: [&str; 7] = ["PATH", "TMPDIR", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
 
-/// How many commands may run at once. Only a low limit on descriptors makes one wait for another.
-static RUNNING: LazyLock<Semaphore> = LazyLock::new(|| {
+/// The descriptors of a running command: its two pipes and its pidfd.
+const RUNNING_DESCRIPTORS: u32 = 3;
+/// Those that it also needs while it starts: the pipes' other ends, /dev/null and Landlock's rules.
+const STARTING_DESCRIPTORS: u32 = 6;
+
+/// The descriptors that commands may use. Only a low limit makes one command wait for another.
+static DESCRIPTORS: LazyLock<Semaphore> = LazyLock::new(|| {
     /// For the endpoint's connections and the network checks.
     const RESERVED: u64 = 576;
-    /// While a command starts: both ends of its pipes, /dev/null, and Landlock's rules.
-    const FOR_EACH: u64 = 9;
     let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-    Semaphore::new((limit.saturating_sub(RESERVED) / FOR_EACH).clamp(4, 1024) as usize)
+    Semaphore::new(limit.saturating_sub(RESERVED).clamp(36, 4096) as usize)
 });
 
 #[derive(Debug)]
@@ -68,13 +71,15 @@ pub enum RunError {
     /// A process that waits on a dead mount outlives SIGKILL, and more of them would not help.
     #[error("the command's last run cannot be killed")]
     Unkillable,
+    #[error("too many commands are running for the limit on open files")]
+    TooManyRunning,
 }
 
 /// A hang is a failure, as for Kubernetes' probes. A command that did not run has judged nothing.
 impl From<RunError> for Outcome {
     fn from(error: RunError) -> Self {
         match error {
-            RunError::CannotRun(..) => Self::Unknown(error.to_string()),
+            RunError::CannotRun(..) | RunError::TooManyRunning => Self::Unknown(error.to_string()),
             RunError::TimedOut(_) | RunError::Unkillable => Self::Fail(error.to_string()),
         }
     }
@@ -153,13 +158,18 @@ impl Runner {
         let Ok(Ok(permit)) = timeout(KILL_DEADLINE, self.idle.clone().acquire_owned()).await else {
             return Err(RunError::Unkillable);
         };
-        let _place = RUNNING.acquire().await;
+        let needed = DESCRIPTORS.acquire_many(RUNNING_DESCRIPTORS + STARTING_DESCRIPTORS);
+        let Ok(Ok(mut descriptors)) = timeout(limit, needed).await else {
+            return Err(RunError::TooManyRunning);
+        };
         let sandbox = self.sandbox.borrow().clone();
         let command = command(line, &sandbox);
         let runtime = Handle::current();
         let whole = async {
             let start = move || spawn(command, &sandbox.secrets, permit, runtime);
-            wait_for(self.pool.run_on_new_thread(start).await??).await
+            let process = self.pool.run_on_new_thread(start).await??;
+            drop(descriptors.split(STARTING_DESCRIPTORS as usize));
+            wait_for(process).await
         };
         match timeout(limit, Box::pin(whole)).await {
             Ok(output) => output.map_err(|error| RunError::CannotRun(line.program.clone(), error)),

@@ -22,7 +22,7 @@ pub struct Prober {
     runner: Runner,
     /// For a pattern, the messages that match it.
     matches: Option<Matches>,
-    /// This check's own, so that a mount which hangs holds up no other check.
+    /// This check's own, so that a mount or a lookup which hangs holds up no other check.
     pool: Pool,
     ticker: Ticker,
 }
@@ -67,7 +67,7 @@ impl Prober {
             Probe::Unit(name) => {
                 unit::judge(self.runner.run(&unit::command(name), timeout).await, name)
             }
-            Probe::Network(target) => Box::pin(network::probe(target, timeout)).await,
+            Probe::Network(target) => Box::pin(network::probe(target, timeout, &self.pool)).await,
             Probe::Mount(rule) => self.probe_mount(rule.clone(), timeout).await,
             Probe::KernelLog(_) => match &mut self.matches {
                 Some(matches) => matches.next(interval).await,

@@ -81,9 +81,16 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 /// Each connection and each running command takes descriptors. If the limit cannot be raised, a
 /// small fleet still fits, and commands take turns.
 pub fn raise_descriptor_limit() {
+    raise_descriptor_limit_to(u64::MAX);
+}
+
+/// Enough for the most checks and commands. They inherit it, and some close every descriptor up to it.
+pub const AGENT_DESCRIPTORS: u64 = 2048;
+
+pub fn raise_descriptor_limit_to(wanted: u64) {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
-        && soft < hard
+        && soft < wanted.min(hard)
     {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, wanted.min(hard), hard);
     }
 }

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, path::Path, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    command::{CommandResult, block_on, raise_descriptor_limit, say},
+    command::{AGENT_DESCRIPTORS, CommandResult, block_on, raise_descriptor_limit_to, say},
     options::{Options, Service, Setup},
     registry::{listen_on, own_controller},
 };
@@ -85,7 +85,7 @@ pub fn run(options: &Options) -> CommandResult {
     let last_port = kubeconfig::load(&admin, &mut CredentialFiles::default())
         .map_or(0, |admin| admin.server.host_and_port().1);
     logging::start();
-    raise_descriptor_limit();
+    raise_descriptor_limit_to(AGENT_DESCRIPTORS);
 
     block_on(async {
         let (supervisor, health) = Supervisor::new();

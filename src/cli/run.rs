@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::{
-    command::{CommandResult, block_on, raise_descriptor_limit},
+    command::{AGENT_DESCRIPTORS, CommandResult, block_on, raise_descriptor_limit_to},
     embedded,
     options::{Options, Service},
 };
@@ -27,6 +27,6 @@ pub fn run(options: &Options, arguments: &Arguments) -> CommandResult {
     let config = options.watch_config()?;
     let startup = Startup::read(options.state(Service::Agent)?)?;
     logging::start();
-    raise_descriptor_limit();
+    raise_descriptor_limit_to(AGENT_DESCRIPTORS);
     block_on(agent::run(config, startup))
 }

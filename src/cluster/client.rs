@@ -182,7 +182,7 @@ impl Client {
     async fn wait_for_turn(&self) {
         let Some(limit) = &self.write_limit else { return };
         if self.urgent {
-            return lock(limit).overdraw();
+            return lock(limit).force();
         }
         while !lock(limit).allow() {
             let wait = lock(limit).wait();

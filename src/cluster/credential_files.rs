@@ -3,13 +3,14 @@
 #![expect(clippy::disallowed_methods, reason = "its own functions are banned outside pools")]
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use crate::{
+    config::open_file,
     model::{
         problem::{Problem, Reason},
         text::shell_word,
@@ -51,7 +52,7 @@ impl CredentialFiles {
         self.files.push((path.to_owned(), stamp(path)));
         let mut bytes = Vec::new();
         let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+            open_file(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         read.map(|_| bytes).map_err(|error| unreadable(path, &error))
     }
 

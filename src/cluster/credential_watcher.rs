@@ -71,7 +71,7 @@ struct Candidate {
 impl CredentialWatcher {
     pub fn new(in_use: Option<Arc<Credential>>) -> Self {
         let latest = Update { credential: in_use, ..Update::default() };
-        // The second thread lets a mended configuration past a file that hangs.
+
         Self { pool: Pool::new(2), files: CredentialFiles::default(), latest, candidate: None }
     }
 
@@ -79,11 +79,15 @@ impl CredentialWatcher {
     pub async fn run(mut self, mut requests: watch::Receiver<Request>, updates: Sink<Update>) {
         loop {
             let request = requests.borrow_and_update().clone();
-            if request.id != self.latest.id {
+            let is_new = request.id != self.latest.id;
+            if is_new {
                 self.latest.id = request.id;
                 self.files = CredentialFiles::default();
             }
-            self.read(request.load).await;
+            // While a read hangs, the spare thread is kept for a reload, which may name other files.
+            if is_new || !self.pool.is_in_use() {
+                self.read(request.load).await;
+            }
             Box::pin(self.try_candidate(request.node.as_ref())).await;
             updates.send(self.latest.clone());
             if let Ok(Err(_closed)) =

@@ -4,9 +4,11 @@
 
 use std::{
     fs, io,
-    os::unix::fs::FileTypeExt,
+    os::unix::fs::{FileTypeExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{ConfigError, ServiceConfig, item::Item, parse};
 
@@ -96,12 +98,23 @@ impl Files {
     }
 }
 
+/// Opens a file for reading. A FIFO that nobody writes to reads as empty, and does not block.
+pub fn open_file(path: &Path) -> io::Result<fs::File> {
+    let file = fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    Ok(file)
+}
+
 fn read_text(path: &Path) -> Result<String, ConfigError> {
     use io::Read;
     let mut text = String::new();
-    let length = fs::File::open(path)
+    let length = open_file(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
         .map_err(|error| unreadable(path, &error))?;
+    // Taken as an empty configuration, it would remove every label.
+    if length == 0 && fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo()) {
+        return Err(ConfigError::in_file(path, "it is a FIFO, not a file", "Remove it."));
+    }
     if length as u64 > MAX_FILE_BYTES {
         let fix = "Split it into drop-in files, or keep large values elsewhere.";
         return Err(ConfigError::in_file(path, "it is over the limit of 1 MiB", fix));

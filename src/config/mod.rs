@@ -18,7 +18,7 @@ mod service;
 pub use agent::{AgentConfig, EndpointConfig, KUBELET_PORT, NodeConfig, ServingCertificate};
 pub use controller::ControllerConfig;
 pub use error::ConfigError;
-pub use files::{DEFAULT_FILE, Files, Location};
+pub use files::{DEFAULT_FILE, Files, Location, open_file};
 pub use join::{JoinConfig, TokenSource, Trust};
 pub use listen::Listen;
 pub use registry::RegistryConfig;

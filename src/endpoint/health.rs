@@ -13,7 +13,7 @@ use crate::{
 pub fn reply(status: &AgentStatus, watchdog: &Watchdog, query: &str) -> Reply {
     let checks = [
         ("ping", true),
-        ("syncloop", watchdog.all_turning()),
+        ("syncloop", watchdog.is_fed()),
         ("registered", status.report.registered),
         ("heartbeat", status.heartbeat_age(Instant::now()).is_none_or(|age| age < lease::DURATION)),
     ];

@@ -13,9 +13,46 @@ use crate::model::{
     text::one_line,
 };
 
-/// `server` holds the API server's addresses. Where a source fails, `earlier` stands.
-pub fn read(server: &[SocketAddr], earlier: &Facts) -> Facts {
+/// Facts that are read together. If one group's files hang, the others can still be read.
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
+pub enum Group {
+    #[strum(to_string = "/etc/machine-id")]
+    Identity,
+    #[strum(to_string = "/etc/os-release")]
+    OsImage,
+    #[strum(to_string = "the CPUs and the memory")]
+    Capacity,
+    #[strum(to_string = "the root file system")]
+    Disk,
+    #[strum(to_string = "the network's interfaces")]
+    Network,
+}
+
+impl Group {
+    pub const ALL: [Self; 5] =
+        [Self::Identity, Self::OsImage, Self::Capacity, Self::Disk, Self::Network];
+}
+
+/// Updates one group in `facts`. What cannot be read stays. `server` is the API server's addresses.
+pub fn read(group: Group, server: &[SocketAddr], mut facts: Facts) -> Facts {
     let host = &HostFs::host();
+    match group {
+        Group::Identity => facts.system = system(&facts.system),
+        Group::OsImage => {
+            if let Some(name) =
+                host.os_release().ok().and_then(|mut fields| fields.remove("PRETTY_NAME"))
+            {
+                facts.system.os_image = one_line(&name, 256);
+            }
+        }
+        Group::Capacity => facts = with_capacity(host, facts),
+        Group::Disk => facts.disk = node_disk().or(facts.disk),
+        Group::Network => facts.network = network::read(host, server).or(facts.network),
+    }
+    facts
+}
+
+fn with_capacity(host: &HostFs, earlier: Facts) -> Facts {
     let cgroup = Cgroup::top(host);
     let cpus = machine::cpus(host);
     let whole_memory = machine::memory(host).map(|memory| memory.ram);
@@ -23,29 +60,27 @@ pub fn read(server: &[SocketAddr], earlier: &Facts) -> Facts {
     // A container with a memory limit has no claim on the pages that its host has set aside.
     let limited = memory != whole_memory;
     Facts {
-        system: system(&earlier.system),
         cpu_thousandths: cpus.map(|cpus| cgroup.cpu_thousandths(cpus)).or(earlier.cpu_thousandths),
         memory: memory.or(earlier.memory),
-        disk: node_disk().or(earlier.disk),
         pids: cgroup.pids().or_else(|| pids(host)).or(earlier.pids),
-        huge_pages: huge_pages(host, limited).unwrap_or_else(|| earlier.huge_pages.clone()),
-        network: network::read(host, server).or_else(|| earlier.network.clone()),
+        huge_pages: huge_pages(host, limited).unwrap_or(earlier.huge_pages),
+        ..earlier
     }
 }
 
+/// Which machine and which boot this is. The name of the OS is left as it was.
 pub fn system(earlier: &System) -> System {
     let host = HostFs::host();
     let or = |read: Option<String>, earlier: &String| {
         read.map_or_else(|| earlier.clone(), |text| one_line(&text, 256))
     };
     let machine_id = host.value("etc/machine-id").or_else(|| host.value("var/lib/dbus/machine-id"));
-    let os_image = host.os_release().ok().and_then(|mut fields| fields.remove("PRETTY_NAME"));
     System {
         host_name: or(host_name(), &earlier.host_name),
         machine_id: or(machine_id, &earlier.machine_id),
         boot_id: or(boot_id(), &earlier.boot_id),
         kernel: or(sysinfo::System::kernel_version().ok(), &earlier.kernel),
-        os_image: or(os_image, &earlier.os_image),
+        os_image: earlier.os_image.clone(),
         architecture: go_architecture().into(),
     }
 }

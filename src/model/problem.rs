@@ -95,7 +95,7 @@ pub enum Reason {
 #[serde(rename_all = "camelCase")]
 pub enum Severity {
     /// May pass by itself, like an API server restart.
-    Passing,
+    Transient,
     /// Needs a person.
     Blocking,
     /// Needs a person, and leaves part of the configuration unapplied: HostletSynced shows it.
@@ -105,14 +105,13 @@ pub enum Severity {
 impl Reason {
     fn severity(self) -> Severity {
         match self {
-            Self::ApiUnavailable
-            | Self::ClusterInfoChanged
-            | Self::HostUnreadable
-            | Self::Joining
-            | Self::NoNode => Severity::Passing,
+            Self::ApiUnavailable | Self::ClusterInfoChanged | Self::Joining | Self::NoNode => {
+                Severity::Transient
+            }
             Self::BadConfiguration
             | Self::BadLabel
             | Self::BadServingCertificate
+            | Self::HostUnreadable
             | Self::LabelCommand
             | Self::NoAddress
             | Self::NoEndpoint

@@ -34,6 +34,7 @@ use crate::{
     },
     runtime::{
         problems::ProblemSlot,
+        task::closed,
         timing::{jittered, uptime},
     },
 };
@@ -128,10 +129,10 @@ impl Reconciler {
     /// Keeps the Node up to date until the channel of goals is closed. It then says on the Node
     /// that it has stopped.
     pub async fn run(mut self) {
-        let mut goals = self.goals.clone();
+        let goals = self.goals.clone();
         tokio::select! {
             () = self.reconcile_for_ever() => {}
-            _closed = goals.wait_for(|_| false) => {}
+            () = closed(goals) => {}
         }
         if self.registered.is_some() {
             let client = self.context.client.urgent();

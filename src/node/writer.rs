@@ -41,6 +41,16 @@ pub struct Writer {
 /// Gives the desired Node, from the observed one and from what the server has refused so far.
 pub type Planner<'a> = &'a (dyn Fn(Option<&Node>, Option<Problem>) -> Desired + Sync);
 
+/// The writes of one update, in order.
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    /// Labels come first, so that one that has lapsed is gone before Ready is back.
+    Main,
+    Status,
+    /// Brings HostletSynced up to date with what the server has just refused or accepted.
+    Synced,
+}
+
 impl Writer {
     pub fn new(name: NodeName) -> Self {
         Self {
@@ -92,17 +102,16 @@ impl Writer {
         let retrying = self.retry_at().is_some_and(|at| at <= Instant::now());
         let refused_before = self.refusals.len();
         let mut budget = SEARCH_BUDGET;
-        // Labels come first, so that a lapsed one is gone before Ready is back. The last round only
-        // brings HostletSynced up to date with the one before it.
-        for (part, first) in [(Part::Main, true), (Part::Status, true), (Part::Status, false)] {
+        for round in [Round::Main, Round::Status, Round::Synced] {
+            let part = if round == Round::Main { Part::Main } else { Part::Status };
             let desired = plan(Some(node), self.problem());
             let mut batch = write::changes(&desired, node, &self.owned(node));
             batch.retain(|change| change.key().part() == part);
             self.refusals.retain(|key, old| key.part() != part || batch.contains(&old.change));
-            if !(retrying && first) {
+            if !retrying || round == Round::Synced {
                 batch.retain(|change| !self.refusals.contains_key(&change.key()));
             }
-            if heartbeat && first && part == Part::Status {
+            if heartbeat && round == Round::Status {
                 batch.extend(write::restated_conditions(&desired, node));
             }
             let record_lost = Record::read(node).unwrap_or_default() != self.owned(node);

@@ -68,7 +68,7 @@ impl<C: ServiceConfig> ConfigWatcher<C> {
         parse: impl Fn(&Files) -> Result<C, ConfigError> + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
         let config = Arc::new(parse(&files)?);
-        // The second thread lets a mended file past an earlier read that still hangs.
+
         Ok(Self {
             config,
             location,
@@ -102,8 +102,10 @@ impl<C: ServiceConfig> ConfigWatcher<C> {
     }
 
     async fn reload(&mut self, asked: bool) -> ConfigUpdate<C> {
-        let mut read = self.read().await;
-        if !asked && read.as_ref() != Ok(&self.files) {
+        // While a read hangs, the spare thread is kept for an operator who has mended the cause.
+        let mut read =
+            if asked || !self.pool.is_in_use() { self.read().await } else { Err(self.hangs()) };
+        if !asked && !self.pool.is_in_use() && read.as_ref() != Ok(&self.files) {
             sleep(SETTLE).await;
             if self.read().await != read {
                 read = Ok(self.files.clone());

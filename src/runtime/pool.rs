@@ -12,7 +12,10 @@ pub const READ_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A bound on the threads that one kind of work can hold. Clones share the bound.
 #[derive(Debug, Clone)]
-pub struct Pool(Arc<Semaphore>);
+pub struct Pool {
+    free: Arc<Semaphore>,
+    threads: usize,
+}
 
 /// The job outlasted its deadline, or earlier jobs held all of the pool's threads until then.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +30,12 @@ impl From<Stalled> for std::io::Error {
 
 impl Pool {
     pub fn new(threads: usize) -> Self {
-        Self(Arc::new(Semaphore::new(threads)))
+        Self { free: Arc::new(Semaphore::new(threads)), threads }
+    }
+
+    /// For a caller that awaits each job, this means that an earlier one still hangs.
+    pub fn is_in_use(&self) -> bool {
+        self.free.available_permits() < self.threads
     }
 
     /// A job cannot be cancelled: one that stalls keeps its thread until it ends.
@@ -38,7 +46,7 @@ impl Pool {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Stalled> {
         let queued = async {
-            let permit = self.0.clone().acquire_owned().await.or(Err(Stalled))?;
+            let permit = self.free.clone().acquire_owned().await.or(Err(Stalled))?;
             let running = tokio::task::spawn_blocking(move || {
                 let _held_until_the_job_ends = permit;
                 job()
@@ -54,7 +62,7 @@ impl Pool {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> std::io::Result<T> {
-        let permit = self.0.clone().acquire_owned().await.or(Err(Stalled))?;
+        let permit = self.free.clone().acquire_owned().await.or(Err(Stalled))?;
         let (sender, result) = tokio::sync::oneshot::channel();
         std::thread::Builder::new().spawn(move || {
             let _held_until_the_job_ends = permit;

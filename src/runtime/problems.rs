@@ -170,7 +170,7 @@ fn is_duplicate(one: &Problem, other: &Problem) -> bool {
 
 impl OpenProblem {
     fn new(problem: Problem, now: Instant) -> Self {
-        let warn_at = if problem.severity == Severity::Passing { GRACE } else { Duration::ZERO };
+        let warn_at = if problem.severity == Severity::Transient { GRACE } else { Duration::ZERO };
         Self { problem, since: now, times: 0, logged: false, warn_at }
     }
 
@@ -183,7 +183,7 @@ impl OpenProblem {
             LogLine::warning(format!("For {} ({times} tries): {problem}", human_duration(age)))
         } else if age >= self.warn_at {
             LogLine::warning(problem.to_string())
-        } else if *times == 2 {
+        } else if *times == 2 && !self.logged {
             // One failed request that the next attempt mends is not worth a line.
             LogLine::info(format!("{}. Trying again.", problem.cause))
         } else {
@@ -229,6 +229,17 @@ mod tests {
         }
         assert_eq!(levels, [Level::INFO, Level::WARN, Level::WARN, Level::WARN, Level::WARN]);
         assert_eq!(problems.distinct().len(), 1);
+    }
+
+    #[test]
+    fn a_lasting_problem_is_one_warning() {
+        let mut problems = Problems::default();
+        let mut record =
+            || problems.record((), raised(Reason::NotConfigured, "none"), Instant::now());
+        assert_eq!(
+            [record().is_some(), record().is_some(), record().is_some()],
+            [true, false, false]
+        );
     }
 
     #[test]

@@ -13,12 +13,13 @@ use crate::model::problem::{Problem, Severity};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_WHILE_PASSING: Duration = Duration::from_secs(10);
+const LONGEST_RETRY_WHILE_TRANSIENT: Duration = Duration::from_secs(10);
 
 /// Works toward one target at a time, and reports why it has not reached it.
 pub struct RetryTask<Target> {
     problems: ProblemSink,
-    /// A CA near its expiry signs only short certificates, each of which is due for renewal at once.
+    /// Limits even work that succeeds. A CA near its expiry signs only short certificates, and
+    /// rotation would otherwise ask for one after another.
     starts: Arc<Mutex<RateLimit>>,
     running: Option<(Target, Task)>,
 }
@@ -55,7 +56,7 @@ impl<Target: PartialEq + Clone + Send + 'static> RetryTask<Target> {
                 let problem = Box::pin(attempt(wanted.clone(), slot.clone())).await.err();
                 let delay = match problem.as_ref().map(|problem| problem.severity) {
                     None => MINUTE,
-                    Some(Severity::Passing) => backoff.next(LONGEST_RETRY_WHILE_PASSING),
+                    Some(Severity::Transient) => backoff.next(LONGEST_RETRY_WHILE_TRANSIENT),
                     Some(_) => backoff.next(MINUTE),
                 };
                 slot.set(problem);

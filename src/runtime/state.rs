@@ -11,9 +11,12 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{
-    format::check_version,
-    problem::{Problem, Reason},
+use crate::{
+    config::open_file,
+    model::{
+        format::check_version,
+        problem::{Problem, Reason},
+    },
 };
 
 /// A write waits for the disk, which on a busy database host can take a while.
@@ -109,7 +112,10 @@ impl StateDir {
         name: &str,
         version: u32,
     ) -> Result<Option<T>, Problem> {
-        let Ok(json) = fs::read(self.file(name)) else { return Ok(None) };
+        let Ok(json) = open_file(&self.file(name)).and_then(io::read_to_string) else {
+            return Ok(None);
+        };
+        let json = json.into_bytes();
         check_version(&json, version, &self.file(name).display().to_string())?;
         Ok(serde_json::from_slice(&json).ok())
     }

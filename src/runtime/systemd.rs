@@ -49,7 +49,7 @@ async fn send_changes(mut status: watch::Receiver<(Phase, String)>, watchdog: Wa
     let watchdog_limit = sd_notify::watchdog_enabled();
     loop {
         let (phase, line) = status.borrow_and_update().clone();
-        let is_alive = watchdog_limit.is_some() && watchdog.all_turning();
+        let is_alive = watchdog_limit.is_some() && watchdog.is_fed();
         #[expect(clippy::disallowed_methods, reason = "runs in the notifier's pool")]
         let send = move || notify(phase, &line, is_alive);
         if pool.run(READ_DEADLINE, send).await.is_err() {

@@ -66,6 +66,11 @@ impl<Request> Worker<Request> {
     }
 }
 
+/// Ends when the sender of `requests` has gone.
+pub async fn closed<Request>(mut requests: watch::Receiver<Request>) {
+    while requests.changed().await.is_ok() {}
+}
+
 /// Locks `mutex`. A release build aborts on a panic, so no lock is ever left poisoned.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

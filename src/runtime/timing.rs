@@ -25,7 +25,7 @@ impl Ticker {
     }
 
     /// Ticks at multiples of `interval` since the process started, so that all such loops share one
-    /// wake-up. That costs more than a cheap probe does. The jitter is drawn once for the process.
+    /// wake-up. A wake-up costs more than a cheap probe. The jitter is drawn once for the process.
     pub async fn tick_together(&mut self, interval: Duration) {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         static JITTER: LazyLock<f64> = LazyLock::new(|| 0.95 + fastrand::f64() / 10.0);
@@ -97,13 +97,13 @@ impl RateLimit {
     pub fn allow(&mut self) -> bool {
         let free = self.wait().is_zero();
         if free {
-            self.overdraw();
+            self.force();
         }
         free
     }
 
     /// Takes a turn even if none is free, at the cost of those who wait for one.
-    pub fn overdraw(&mut self) {
+    pub fn force(&mut self) {
         self.refilled_at = self.refilled_at.max(Instant::now()) + self.interval;
     }
 

@@ -36,7 +36,7 @@ impl Watchdog {
         WatchdogHandle(due)
     }
 
-    pub fn all_turning(&self) -> bool {
+    pub fn is_fed(&self) -> bool {
         lock(&self.0).iter().filter_map(Weak::upgrade).all(|due| Instant::now() < *lock(&due))
     }
 }
@@ -51,10 +51,10 @@ mod tests {
         let sleeping = watchdog.register();
         let stuck = watchdog.register();
         sleeping.feed(Duration::from_secs(3600));
-        assert!(watchdog.all_turning());
+        assert!(watchdog.is_fed());
         tokio::time::advance(LONGEST_TURN).await;
-        assert!(!watchdog.all_turning());
+        assert!(!watchdog.is_fed());
         drop(stuck);
-        assert!(watchdog.all_turning());
+        assert!(watchdog.is_fed());
     }
 }

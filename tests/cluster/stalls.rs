@@ -5,6 +5,7 @@ use std::{fs::File, io::Write, path::Path, process::Command, sync::Mutex};
 use crate::{cluster, support::*};
 
 const CONFIG: &str = "node.resync = '5s'
+endpoint = {certificate = '../serving.pem', client_ca = '../clients.crt'}
 label_commands = [{command = ['../role'], interval = '3s'}]
 checks = [{condition = 'Plain', command = ['true'], interval = '3s'}]";
 
@@ -13,9 +14,17 @@ fn start_agent(name: &str) -> (Agent, File) {
     let mut agent = Agent::new(cluster(), name, CONFIG);
     agent.script("role", "echo role=primary");
     agent.write("features.d/labels", "a.b/c");
-    let kernel_log = agent.kernel_log();
+    agent.write("serving.pem", &cluster().authority.issue_for_server(&[name]));
+    agent.write("clients.crt", &cluster().authority.certificate);
+    let mut kernel_log = agent.kernel_log();
     agent.disguise("");
     agent.start().wait_until_current();
+    writeln!(kernel_log, "3,1,0,-;Buffer I/O error on dev test0").unwrap();
+    wait_until("every state file", || {
+        ["node", "successes", "kernel"]
+            .iter()
+            .all(|name| agent.file(&format!("state/{name}.json")).exists())
+    });
     (agent, kernel_log)
 }
 
@@ -43,7 +52,7 @@ fn survives_a_hang_of(name: &str, path: &str) {
     let hanging = hang(&agent, &agent.file(path));
     // A reload and a fault make the agent read and write all that it can.
     agent.reconfigure(&format!("{CONFIG}\nlabels.reloaded = true"));
-    writeln!(kernel_log, "1,1,0,-;XFS (test0): Corruption detected.  Shutting down filesystem.")
+    writeln!(kernel_log, "1,2,0,-;XFS (test0): Corruption detected.  Shutting down filesystem.")
         .unwrap();
 
     admin.wait_for_renewals(name, 2);
@@ -106,7 +115,33 @@ fn a_file_of_the_operator_hangs() {
 
 #[test]
 fn the_state_folder_hangs() {
-    survives_each("state", &["state", "state/node.json"]);
+    survives_each(
+        "state",
+        &["state", "state/node.json", "state/successes.json", "state/kernel.json"],
+    );
+}
+
+#[test]
+fn a_file_of_the_endpoint_hangs() {
+    survives_each("endpoint", &["serving.pem", "clients.crt"]);
+}
+
+#[test]
+fn a_file_that_hangs_from_the_start_is_named_and_read_once_it_answers() {
+    let admin = &cluster().admin;
+    let mut agent = Agent::new(cluster(), "hung-start", "");
+    nix::unistd::mkfifo(&agent.file("os-release"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    agent.disguise(&format!("mount --bind {} /etc/os-release", agent.file("os-release").display()));
+    agent.start();
+    let node = admin.wait_for_condition("hung-start", "HostletSynced", Some(false));
+    assert_has(&node.condition("HostletSynced").unwrap().message, "/etc/os-release hangs");
+    assert!(node.is_true("Ready") == Some(true) && node.status.capacity.contains_key("memory"));
+
+    run(&format!("nsenter --mount --target {} umount --lazy /etc/os-release", agent.pid()));
+    std::fs::write(agent.file("os-release"), "").unwrap();
+    admin.wait_for_node("hung-start", "to name its OS", |node| {
+        !node.status.node_info.os_image.is_empty()
+    });
 }
 
 #[test]

@@ -104,13 +104,21 @@ fn a_mistake_in_another_services_tables_stops_only_check() {
 }
 
 #[test]
-fn a_fifo_among_the_drop_ins_is_refused_and_forgotten_once_it_is_gone() {
+fn a_fifo_in_the_configuration_is_refused_and_forgotten_once_it_is_gone() {
     let mut agent = agent("");
     agent.start().wait_for_problem("NotConfigured");
     let fifo = agent.file("hostlet.d/fifo.toml");
     nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_has(agent.run("check").stderr, "fifo.toml");
     assert_has(agent.run("reload").stderr, "fifo.toml");
-    std::fs::remove_file(fifo).unwrap();
+    std::fs::rename(fifo, agent.file("hostlet.toml")).unwrap();
+    let state = hostlet::runtime::state::StateDir::at(agent.file("state"));
+    for _ in 0..3 {
+        assert_has(
+            hostlet::agent::control::reload(&state).unwrap().unwrap_err().cause,
+            "is a FIFO",
+        );
+    }
+    agent.write("hostlet.toml", "state_dir = 'state'\nkernel.log = 'kmsg'");
     agent.run("reload").ok();
 }

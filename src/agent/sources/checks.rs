@@ -93,6 +93,7 @@ impl Source for Checks {
     /// A check that has not changed goes on undisturbed.
     async fn refresh(&mut self, config: &AgentConfig) {
         let stored = self.stored.take();
+        let is_start = stored.is_some();
         let mut earlier = std::mem::take(&mut self.running);
         for check in &config.checks {
             let id = SourceId::Check(check.condition.clone());
@@ -113,10 +114,11 @@ impl Source for Checks {
         drop(earlier);
 
         let deadline = Instant::now() + FIRST_RESULT_WAIT;
-        while stored.is_some()
-            && self.has_expired_pass()
-            && timeout_at(deadline, self.changed()).await.is_ok()
-        {}
+        while is_start && self.has_expired_pass() {
+            if timeout_at(deadline, self.changed()).await.is_err() {
+                break;
+            }
+        }
     }
 
     async fn changed(&mut self) {

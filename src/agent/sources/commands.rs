@@ -46,8 +46,8 @@ pub struct Commands {
 struct RunningCommand {
     command: LabelCommand,
     tracker: LabelTracker,
-    /// An edit gives a command a new id. So until a new command has succeeded, the labels of those
-    /// that went when it came are kept as if they were its own.
+    /// An edited command has a new id. Until it first succeeds, the labels of the commands that left
+    /// the configuration at the same time stay, for as long as its own `keep` allows.
     predecessor: Option<LabelTracker>,
     /// Keeps a message that differs on every run from rewriting the Node each time.
     messages: Debouncer,
@@ -127,7 +127,8 @@ impl Source for Commands {
         let configured: BTreeMap<_, _> =
             config.label_commands.iter().map(|command| (id_of(command), command)).collect();
         let dropped = known.iter().filter(|(id, _)| !configured.contains_key(id));
-        let newest_dropped = dropped.map(|(_, last_success)| *last_success).max();
+        let any_dropped = dropped.clone().next().is_some();
+        let newest_dropped = dropped.filter_map(|(_, last_success)| *last_success).max();
 
         self.running.retain(|id, _| configured.contains_key(id));
         for (id, command) in configured {
@@ -141,13 +142,15 @@ impl Source for Commands {
                 None => {
                     let last_success = known.get(&id).copied().flatten();
                     // With nothing on record, the Node may have labels from before an edit.
-                    let may_be_edited =
-                        newest_dropped.is_some() || is_start && last_success.is_none();
+                    let may_be_edited = any_dropped || (is_start && last_success.is_none());
                     RunningCommand {
                         command: command.clone(),
                         tracker: LabelTracker::new(last_success),
-                        predecessor: may_be_edited
-                            .then(|| LabelTracker::new(newest_dropped.flatten())),
+                        predecessor: if may_be_edited {
+                            Some(LabelTracker::new(newest_dropped))
+                        } else {
+                            None
+                        },
                         messages: Debouncer::default(),
                         problem: None,
                         _task: self.start(command.clone()),

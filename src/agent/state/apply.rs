@@ -6,7 +6,7 @@ use super::{
     checks,
     data::{AgentState, Session, Subject},
     messages::{Action, AgentEvent, Now},
-    requests::{Urgency, Worker},
+    requests::{TaskKind, Urgency},
 };
 use crate::{
     agent::{
@@ -46,7 +46,7 @@ impl AgentState {
                     .insert(event.reason.clone(), (event, count.saturating_add(earlier)));
             }
             AgentEvent::Served(served) => {
-                self.requests.answered(Worker::Endpoint, served.id);
+                self.requests.answered(TaskKind::Endpoint, served.id);
                 if let Session::Running(session) = &mut self.session {
                     session.served = served;
                 }
@@ -96,7 +96,7 @@ impl AgentState {
         now: Now,
         actions: &mut Vec<Action>,
     ) {
-        self.requests.answered(Worker::Credential, update.id);
+        self.requests.answered(TaskKind::Credential, update.id);
         self.record(Subject::Credential, update.problem.clone(), now, actions);
         if update.credential != self.credential.credential
             || update.secrets != self.credential.secrets
@@ -104,14 +104,14 @@ impl AgentState {
             self.refresh = Some(Urgency::Awaited);
         }
         self.credential = update;
-        // The state folder is looked at as often as the credential in it.
+        // This regular update also puts back node.json, if the state folder was wiped.
         actions.push(Action::StoreRegistration(self.registration()));
     }
 
     fn on_host(&mut self, update: HostUpdate, now: Now, actions: &mut Vec<Action>) {
-        self.requests.answered(Worker::Host, update.id);
-        self.record(Subject::Host, update.facts.as_ref().err().cloned(), now, actions);
-        let Ok(facts) = update.facts else { return };
+        self.requests.answered(TaskKind::Host, update.id);
+        self.record(Subject::Host, update.problem, now, actions);
+        let Some(facts) = update.facts else { return };
         if self.name.is_none() {
             self.resolve_name(&facts, now, actions);
         }
@@ -157,7 +157,7 @@ impl AgentState {
     }
 
     fn on_sources(&mut self, update: SourcesUpdate, now: Now, actions: &mut Vec<Action>) {
-        self.requests.answered(Worker::Sources, update.id);
+        self.requests.answered(TaskKind::Sources, update.id);
         let mut problems = BTreeMap::new();
         for (subject, _) in
             self.problems.iter().filter(|(subject, _)| matches!(subject, Subject::Source(_)))
@@ -184,14 +184,16 @@ impl AgentState {
             actions.extend(
                 checks::log_changes(&self.checks, &conditions).into_iter().map(Action::Log),
             );
+            self.has_new_results |= conditions != self.checks;
             self.checks = conditions;
             self.entries_changed = true;
         }
         self.reports = reports;
 
-        // Until every source has reported, what is stored is the more complete.
+        // Before every source has reported once, storing would drop the slower sources' times.
         let successes = checks::successes(&self.reports);
         if update.id > 0 && successes != self.successes {
+            self.has_new_results = true;
             self.successes = successes.clone();
             actions.push(Action::StoreSuccesses(successes));
         }
@@ -212,7 +214,7 @@ impl AgentState {
         }
     }
 
-    /// What the next start needs to recognise the Node as its own, once it is.
+    /// What the next start needs in order to recognise its Node. `None` until that is registered.
     fn registration(&self) -> Option<StoredRegistration> {
         let session = self.running_session().filter(|session| session.node.is_some())?;
         Some(StoredRegistration::of(&session.name, &self.config, &self.host.as_ref()?.facts.system))

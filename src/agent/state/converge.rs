@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{
     data::{AgentState, Session},
     messages::{Action, CredentialRequest, Now},
-    requests::{Urgency, Worker},
+    requests::{TaskKind, Urgency},
     session::SessionState,
 };
 use crate::{
@@ -43,6 +43,11 @@ impl AgentState {
             self.phase = Phase::Ready;
             self.send_goal(actions);
             actions.extend(self.unanswered_reload.take().map(Action::AnswerReloads));
+        } else if self.has_new_results
+            && self.running_session().is_some_and(|session| session.goal.is_some())
+        {
+            // A slow reload must neither hide a failure nor let a healthy check's pass expire.
+            self.send_goal(actions);
         }
     }
 
@@ -52,7 +57,7 @@ impl AgentState {
         let id = match &self.credential_request {
             Some(last) if last.interval == interval && last.name == self.name => return,
             Some(last) => last.id,
-            None => self.requests.issue(Worker::Credential, Urgency::Awaited),
+            None => self.requests.issue(TaskKind::Credential, Urgency::Awaited),
         };
         let request = CredentialRequest {
             id,
@@ -66,18 +71,18 @@ impl AgentState {
 
     /// It waits for the credential, so that no command starts before its secrets are known.
     fn request_refresh(&mut self, actions: &mut Vec<Action>) {
-        if self.requests.awaits(Worker::Credential) {
+        if self.requests.awaits(TaskKind::Credential) {
             return;
         }
         let Some(urgency) = self.refresh.take() else { return };
         let server =
             self.credential.credential.as_ref().map(|credential| credential.server.clone());
-        let id = self.requests.issue(Worker::Host, urgency);
+        let id = self.requests.issue(TaskKind::Host, urgency);
 
         let awaits_name = self.name.is_none() && self.config.node.name.is_none();
         actions.push(Action::ReadHost(HostRequest { id, server, awaits_name }));
 
-        let id = self.requests.issue(Worker::Sources, urgency);
+        let id = self.requests.issue(TaskKind::Sources, urgency);
         let request = SourcesRequest { id, config: self.config.clone() };
         actions.push(Action::RefreshSources(request, self.credential.secrets.clone()));
 
@@ -120,14 +125,14 @@ impl AgentState {
     fn stop_session(&mut self, actions: &mut Vec<Action>) {
         if matches!(self.session, Session::Running(_)) {
             self.session = Session::Stopping;
-            self.requests.cancel(Worker::Endpoint);
+            self.requests.cancel(TaskKind::Endpoint);
             actions.push(Action::StopSession);
         }
     }
 
     fn request_renewal(&mut self, now: Now, actions: &mut Vec<Action>) {
         let (Some(name), Some(host)) = (&self.name, &self.host) else { return };
-        if self.requests.awaits(Worker::Credential) {
+        if self.requests.awaits(TaskKind::Credential) {
             return;
         }
         let joiner = Joiner {
@@ -150,20 +155,19 @@ impl AgentState {
         let (Session::Running(session), Some(host)) = (&mut self.session, &self.host) else {
             return;
         };
-        if self.requests.awaits(Worker::Credential) || self.requests.awaits(Worker::Host) {
+        if self.requests.awaits(TaskKind::Credential) || self.requests.awaits(TaskKind::Host) {
             return;
         }
+        let wants_endpoint = !session.kubelet_has_node;
         let is_unchanged = session.serve_request.as_ref().is_some_and(|last| {
-            last.addresses == host.addresses() && last.config.is_none() == session.kubelet_has_node
+            last.addresses == host.addresses() && last.config.is_some() == wants_endpoint
         });
-        let urgency = match session.serve_again.take() {
-            _ if !is_unchanged => Urgency::Awaited,
-            Some(urgency) => urgency,
-            None => return,
-        };
+        let again = session.serve_again.take();
+        let urgency = if is_unchanged { again } else { Some(Urgency::Awaited) };
+        let Some(urgency) = urgency else { return };
         let request = ServeRequest {
-            id: self.requests.issue(Worker::Endpoint, urgency),
-            config: if session.kubelet_has_node { None } else { Some(self.config.clone()) },
+            id: self.requests.issue(TaskKind::Endpoint, urgency),
+            config: if wants_endpoint { Some(self.config.clone()) } else { None },
             addresses: host.addresses().to_vec(),
         };
         session.serve_request = Some(request.clone());
@@ -208,6 +212,7 @@ impl AgentState {
             None => 0,
         };
         self.entries_changed = false;
+        self.has_new_results = false;
         let goal = Goal {
             inputs,
             revision,

@@ -77,6 +77,8 @@ pub struct AgentState {
     pub(super) renewal: Option<Renewal>,
     /// Whether a source's entries have changed since the last goal.
     pub(super) entries_changed: bool,
+    /// Whether a check or a label command has had a result since the last goal.
+    pub(super) has_new_results: bool,
     /// The outcome of the reload that an operator is waiting for.
     pub(super) unanswered_reload: Option<Result<(), Problem>>,
 
@@ -112,6 +114,7 @@ impl AgentState {
             refresh: Some(Urgency::Awaited),
             renewal: None,
             entries_changed: false,
+            has_new_results: false,
             unanswered_reload: None,
             resyncs: 0,
             syncs: ResultCounter::default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Worker {
+pub enum TaskKind {
     Credential,
     Host,
     Sources,
@@ -21,30 +21,30 @@ pub enum Urgency {
 #[derive(Debug, Default)]
 pub struct Requests {
     last_id: u64,
-    awaited: BTreeMap<Worker, u64>,
+    awaited: BTreeMap<TaskKind, u64>,
 }
 
 impl Requests {
     /// The id for a new request.
-    pub fn issue(&mut self, worker: Worker, urgency: Urgency) -> u64 {
+    pub fn issue(&mut self, task: TaskKind, urgency: Urgency) -> u64 {
         self.last_id += 1;
         if urgency == Urgency::Awaited {
-            self.awaited.insert(worker, self.last_id);
+            self.awaited.insert(task, self.last_id);
         }
         self.last_id
     }
 
-    /// A worker skips to its newest request, so an answer covers all earlier ones.
-    pub fn answered(&mut self, worker: Worker, id: u64) {
-        self.awaited.retain(|other, awaited| *other != worker || id < *awaited);
+    /// A task skips to its newest request, so an answer covers all earlier ones.
+    pub fn answered(&mut self, task: TaskKind, id: u64) {
+        self.awaited.retain(|other, awaited| *other != task || id < *awaited);
     }
 
-    pub fn cancel(&mut self, worker: Worker) {
-        self.awaited.remove(&worker);
+    pub fn cancel(&mut self, task: TaskKind) {
+        self.awaited.remove(&task);
     }
 
-    pub fn awaits(&self, worker: Worker) -> bool {
-        self.awaited.contains_key(&worker)
+    pub fn awaits(&self, task: TaskKind) -> bool {
+        self.awaited.contains_key(&task)
     }
 
     pub fn awaits_any(&self) -> bool {

@@ -125,7 +125,7 @@ impl Agent {
     fn host_update(&self, id: u64) -> AgentEvent {
         let mut facts = Facts::default();
         facts.system.host_name = self.host_name.into();
-        AgentEvent::Host(Box::new(HostUpdate { id, facts: Ok(facts) }))
+        AgentEvent::Host(Box::new(HostUpdate { id, facts: Some(facts), problem: None }))
     }
 
     fn sources_update(&self, id: u64) -> AgentEvent {
@@ -177,6 +177,13 @@ fn a_source_that_hangs_at_a_resync_holds_up_no_goal() {
     let mut agent = Agent { sources_hang: true, ..Agent::synced() };
     let resync = ConfigUpdate { config: config(""), problem: None, trigger: Trigger::Resync };
     assert_eq!(goals(&agent.run([AgentEvent::Config(resync)]))[0].resyncs, 1);
+}
+
+#[test]
+fn a_slow_reload_holds_back_no_result() {
+    let mut agent = Agent { sources_hang: true, ..Agent::synced() };
+    assert!(goals(&agent.run([reload("", None)])).is_empty());
+    assert_eq!(goals(&agent.report_check(&Outcome::Fail("down".into()))).len(), 1);
 }
 
 #[test]

@@ -8,7 +8,6 @@ use std::{
     error::Error,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::LazyLock,
     time::Duration,
 };
 
@@ -47,13 +46,11 @@ const MAX_HEADERS: usize = 1000;
 /// The head start that a name's first address family gets over the other, as in RFC 6555.
 const FALLBACK_DELAY: Duration = Duration::from_millis(300);
 
-/// For probes alone, so that a silent DNS server delays no other kind of work.
-static LOOKUPS: LazyLock<Pool> = LazyLock::new(|| Pool::new(32));
-
-pub async fn probe(target: &Target, limit: Duration) -> Outcome {
+/// A name is looked up in `lookups`, where a silent DNS server holds a thread for each try.
+pub async fn probe(target: &Target, limit: Duration, lookups: &Pool) -> Outcome {
     let result = match &target.url {
-        None => timeout(limit, async { Ok(dial(target).await.map(drop)?) }).await,
-        Some(_) => timeout(limit, Box::pin(probe_http(target.clone()))).await,
+        None => timeout(limit, async { Ok(dial(target, lookups).await.map(drop)?) }).await,
+        Some(_) => timeout(limit, Box::pin(probe_http(target.clone(), lookups))).await,
     };
     match result {
         Ok(Ok(())) => Outcome::Pass,
@@ -62,12 +59,12 @@ pub async fn probe(target: &Target, limit: Duration) -> Outcome {
     }
 }
 
-async fn dial(target: &Target) -> io::Result<TcpStream> {
+async fn dial(target: &Target, lookups: &Pool) -> io::Result<TcpStream> {
     // RFC 6761 fixes what localhost is, so a probe of this host never waits for a resolver.
     let addresses = if target.host == "localhost" {
         vec![(Ipv4Addr::LOCALHOST, target.port).into(), (Ipv6Addr::LOCALHOST, target.port).into()]
     } else {
-        dns::lookup(&LOOKUPS, &target.host, target.port).await?
+        dns::lookup(lookups, &target.host, target.port).await?
     };
     let stream = connect_to_either_family(&addresses).await?;
     // TCP lets a socket reach itself, if the kernel gives it the very port that nobody listens on.
@@ -99,10 +96,10 @@ async fn connect_to_either_family(addresses: &[SocketAddr]) -> io::Result<TcpStr
     }
 }
 
-async fn probe_http(mut target: Target) -> Result<()> {
+async fn probe_http(mut target: Target, lookups: &Pool) -> Result<()> {
     let mut headers = HeaderMap::new();
     for _ in 0..MAX_REQUESTS {
-        let (response, _connection) = get(&target, headers).await?;
+        let (response, _connection) = get(&target, headers, lookups).await?;
         if let Some(next) = redirect::follow(&target, response.status(), response.headers())? {
             target = next.target;
             headers = next.headers;
@@ -118,13 +115,17 @@ async fn probe_http(mut target: Target) -> Result<()> {
 }
 
 /// The task drives the connection, which closes when it is dropped.
-async fn get(target: &Target, headers: HeaderMap) -> Result<(Response<Incoming>, Task)> {
+async fn get(
+    target: &Target,
+    headers: HeaderMap,
+    lookups: &Pool,
+) -> Result<(Response<Incoming>, Task)> {
     let url = target.url.as_ref().ok_or("it has no URL")?;
     let mut request = Request::get(url).body(Empty::new())?;
     *request.headers_mut() = headers;
     request.headers_mut().insert(header::USER_AGENT, format!("hostlet/{VERSION}").try_into()?);
     request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("*/*"));
-    let stream = dial(target).await?;
+    let stream = dial(target, lookups).await?;
     stream.set_nodelay(true)?;
     if url.scheme_str() == Some("http") {
         return Box::pin(send_http1(stream, request)).await;

@@ -92,7 +92,9 @@ impl Server {
 
     /// Why the probe fails, or "passes".
     async fn judge(&self, path: &str, limit: Duration) -> String {
-        match probe(&Target::http(&format!("{}{path}", self.url)).unwrap(), limit).await {
+        match probe(&Target::http(&format!("{}{path}", self.url)).unwrap(), limit, &Pool::new(1))
+            .await
+        {
             Outcome::Pass => "passes".into(),
             Outcome::Fail(why) => why,
             Outcome::Unknown(why) => panic!("{why}"),
@@ -157,7 +159,7 @@ async fn a_name_is_reached_in_whichever_family_answers() {
     }
     assert!(connect_to_either_family(&[]).await.is_err());
     let target = Target::tcp(&open.port().to_string(), "localhost").unwrap();
-    assert_eq!(probe(&target, LONG).await, Outcome::Pass);
+    assert_eq!(probe(&target, LONG, &Pool::new(1)).await, Outcome::Pass);
 }
 
 fn redirected(status: u16, location: &[u8]) -> Result<Option<redirect::Redirect>> {

@@ -1,6 +1,6 @@
 //! One agentless host: a probe, whose state is the goal of a Node reconciler.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tokio::sync::{Semaphore, watch};
 use tracing::info;
@@ -16,6 +16,7 @@ use crate::{
         keys::CONTROLLER_HOLDER,
     },
     runtime::{
+        pool::Pool,
         sink::Sink,
         supervisor::Health,
         task::Task,
@@ -23,6 +24,9 @@ use crate::{
         watchdog::Watchdog,
     },
 };
+
+/// Shared, since a thread for each of thousands of hosts would starve all other pools.
+static LOOKUPS: LazyLock<Pool> = LazyLock::new(|| Pool::new(256));
 
 /// Its tasks end when it is dropped, and leave its Node as it is.
 pub struct HostHandle {
@@ -107,7 +111,7 @@ async fn probe_for_ever(
             Ok(()) = changes.changed() => continue,
         }
         let was_failing = matches!(debouncer.state(), Some(Outcome::Fail(_)));
-        let outcome = Box::pin(network::probe(&host.probe, host.schedule.timeout)).await;
+        let outcome = Box::pin(network::probe(&host.probe, host.schedule.timeout, &LOOKUPS)).await;
         debouncer.observe(outcome, &host.schedule, uptime());
         if let Some(Outcome::Fail(why)) = debouncer.state()
             && !was_failing

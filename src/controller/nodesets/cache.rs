@@ -30,7 +30,7 @@ pub struct Cache {
     derived: HashMap<InternedStr, Derived>,
     selectors: Selectors,
     /// By the name of each Node on which they record an entry.
-    recorders: SetsBy<InternedStr>,
+    sets_by_node: SetsBy<InternedStr>,
 }
 
 /// What is worked out from a set.
@@ -96,7 +96,7 @@ impl Cache {
         }
 
         let has = |node: Option<&NodeSummary>, digest| node.is_some_and(|node| node.has(digest));
-        for set in self.recorders.get(&name) {
+        for set in self.sets_by_node.get(&name) {
             let mut recorded =
                 self.sets.get(set).into_iter().flat_map(|set| set.status.recorded_on(&name));
             if recorded.any(|digest| has(old, digest) != has(new, digest)) {
@@ -117,10 +117,10 @@ impl Cache {
             .zip(new)
             .is_some_and(|(old, new)| old.spec == new.spec && old.metadata.uid == new.metadata.uid);
         if !has_same_spec {
-            let fed_others = self.feeds_any(&name);
+            let was_selected = self.output_is_selected(&name);
             self.derive(&name);
             // Only a set whose labels are selected on can close or open a loop.
-            if fed_others || self.feeds_any(&name) {
+            if was_selected || self.output_is_selected(&name) {
                 self.wake_all();
             }
         }
@@ -136,10 +136,10 @@ impl Cache {
             return;
         }
         for node in old.iter().flat_map(|applied| &applied.nodes) {
-            self.recorders.remove(node, name);
+            self.sets_by_node.remove(node, name);
         }
         for node in new.iter().flat_map(|applied| &applied.nodes) {
-            self.recorders.insert(node.clone(), name);
+            self.sets_by_node.insert(node.clone(), name);
         }
         for before in old {
             let still = new.iter().find(|after| after.entries.is_superset(&before.entries));
@@ -159,7 +159,7 @@ impl Cache {
     fn derive_all(&mut self) {
         let listed = self.sets.objects().keys().map(InternedStr::from_ref);
         let names: BTreeSet<InternedStr> = listed.chain(self.derived.keys().cloned()).collect();
-        self.recorders = SetsBy::default();
+        self.sets_by_node = SetsBy::default();
         for name in names {
             self.derive(&name);
             self.record_changed(&name, None);
@@ -187,13 +187,16 @@ impl Cache {
     }
 
     /// The sets that select on a label which this one sets.
-    fn fed_by(&self, name: &InternedStr) -> impl Iterator<Item = &InternedStr> + use<'_> {
+    fn selecting_output_of(
+        &self,
+        name: &InternedStr,
+    ) -> impl Iterator<Item = &InternedStr> + use<'_> {
         let rule = self.derived.get(name).and_then(|derived| derived.rule.as_ref().ok());
-        rule.into_iter().flat_map(|rule| self.selectors.fed_by(rule))
+        rule.into_iter().flat_map(|rule| self.selectors.selecting_output_of(rule))
     }
 
-    fn feeds_any(&self, name: &InternedStr) -> bool {
-        self.fed_by(name).next().is_some()
+    fn output_is_selected(&self, name: &InternedStr) -> bool {
+        self.selecting_output_of(name).next().is_some()
     }
 
     fn wake(&self, name: &InternedStr) {
@@ -223,14 +226,16 @@ impl Cache {
         let name = &InternedStr::from_ref(name);
         let rule = match &self.derived.get(name)?.rule {
             Err(fault) => Err((NotReady::InvalidSpec, fault.clone())),
-            Ok(_) if reaches_itself(name, |set| self.fed_by(set)) => Err((
+            Ok(_) if reaches_itself(name, |set| self.selecting_output_of(set)) => Err((
                 NotReady::SelectsOwnOutput,
                 "it selects on a label that it sets, directly or through other sets".into(),
             )),
             Ok(rule) => Ok(rule),
         };
         let is_shared = |node: &InternedStr, digest: &EntryDigest| {
-            self.recorders.get(node).any(|other| other != name && self.keeps(other, node, digest))
+            self.sets_by_node
+                .get(node)
+                .any(|other| other != name && self.keeps(other, node, digest))
         };
         let input = PlacementInput {
             set,

@@ -66,7 +66,7 @@ impl Selectors {
     }
 
     /// The sets whose selectors look at a label that `rule` sets.
-    pub fn fed_by(&self, rule: &Rule) -> impl Iterator<Item = &InternedStr> {
+    pub fn selecting_output_of(&self, rule: &Rule) -> impl Iterator<Item = &InternedStr> {
         rule.spec.template.labels.keys().flat_map(|key| self.by_key.get(key))
     }
 }

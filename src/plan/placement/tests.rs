@@ -143,8 +143,11 @@ fn sets_that_disagree_conflict_and_sets_that_agree_share() {
 #[test]
 fn a_loop_through_other_sets_is_found() {
     let feeds = [('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'), ('e', 'e'), ('f', 'a')];
-    let fed_by = |set| feeds.iter().filter(move |(from, _)| from == set).map(|(_, to)| to);
-    let in_loops = ['a', 'b', 'c', 'd', 'e', 'f'].iter().filter(|set| reaches_itself(*set, fed_by));
+    let selecting_output_of =
+        |set| feeds.iter().filter(move |(from, _)| from == set).map(|(_, to)| to);
+    let in_loops = ['a', 'b', 'c', 'd', 'e', 'f']
+        .iter()
+        .filter(|set| reaches_itself(*set, selecting_output_of));
     assert_eq!(String::from_iter(in_loops), "abce");
 }
 
