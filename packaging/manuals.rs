@@ -1,6 +1,8 @@
 //! Writes the man pages and shell completions into a package's `usr/share`, given as the argument.
 //! They come from the command line's own help and from the commented configuration.
 
+#![expect(clippy::disallowed_methods, reason = "it is no service")]
+
 use std::{env, error::Error, fs, path::PathBuf};
 
 use clap::CommandFactory;

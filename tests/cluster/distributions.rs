@@ -196,9 +196,11 @@ fn the_policy_keeps_daemonsets_off_hostlets() {
 
     let required = |terms: Value| json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}});
     let terms_of = |pod: &Value| {
-let required = &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-required["nodeSelectorTerms"].as_array().cloned().unwrap_or_default() };
-let any = json!({"matchExpressions": [{"key": "absent", "operator": "DoesNotExist"}]});
+        let required =
+            &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        required["nodeSelectorTerms"].as_array().cloned().unwrap_or_default()
+    };
+    let any = json!({"matchExpressions": [{"key": "absent", "operator": "DoesNotExist"}]});
     let by_name =
         json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["x"]}]});
     let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": any}]});
@@ -212,14 +214,21 @@ let any = json!({"matchExpressions": [{"key": "absent", "operator": "DoesNotExis
     ] {
         let path = format!("{SETS}/{name}");
         let given = terms_of(&pod);
-let created = cluster.admin.create(SETS, daemon_set(name, pod.clone()));
-let preferences = |pod: &Value| pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"].clone();
-assert_eq!(preferences(&created["spec"]["template"]["spec"]), preferences(&pod));
-let mut kept = terms_of(&created["spec"]["template"]["spec"]);
-for term in kept.iter_mut().filter_map(Value::as_object_mut) {
-term.retain(|_, rules| { let rules = rules.as_array_mut().unwrap(); rules.retain(|rule| rule["key"] != "hostlet.dev/host"); !rules.is_empty() });
-}
-assert!(given.is_empty() || kept == given, "{name}: {kept:?}");
+        let created = cluster.admin.create(SETS, daemon_set(name, pod.clone()));
+        let preferences = |pod: &Value| {
+            pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+                .clone()
+        };
+        assert_eq!(preferences(&created["spec"]["template"]["spec"]), preferences(&pod));
+        let mut kept = terms_of(&created["spec"]["template"]["spec"]);
+        for term in kept.iter_mut().filter_map(Value::as_object_mut) {
+            term.retain(|_, rules| {
+                let rules = rules.as_array_mut().unwrap();
+                rules.retain(|rule| rule["key"] != "hostlet.dev/host");
+                !rules.is_empty()
+            });
+        }
+        assert!(given.is_empty() || kept == given, "{name}: {kept:?}");
         let edited = cluster.admin.patch(&path, json!({"metadata": {"labels": {"edited": ""}}}));
         assert_eq!(edited["metadata"]["generation"], 1, "{name}");
         wait_until("its status", || cluster.admin.get(&path)["status"]["observedGeneration"] == 1);

@@ -54,19 +54,23 @@ fn registered() -> AgentEvent {
 }
 
 fn goals(actions: &[Action]) -> Vec<&Goal> {
-    let goal = |action| match action {
-        &Action::SetGoal(ref goal) => Some(goal),
-        _ => None,
-    };
-    actions.iter().filter_map(goal).collect()
+    actions
+        .iter()
+        .filter_map(|action| match action {
+            Action::SetGoal(goal) => Some(goal),
+            _ => None,
+        })
+        .collect()
 }
 
 fn log(actions: &[Action]) -> Vec<&str> {
-    let text = |action| match action {
-        &Action::Log(ref line) => Some(line.text.as_str()),
-        _ => None,
-    };
-    actions.iter().filter_map(text).collect()
+    actions
+        .iter()
+        .filter_map(|action| match action {
+            Action::Log(line) => Some(line.text.as_str()),
+            _ => None,
+        })
+        .collect()
 }
 
 impl Agent {
