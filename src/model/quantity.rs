@@ -29,34 +29,77 @@ impl Quantity {
         }
     }
 
+    /// Accepts what is not negative.
     pub fn parse(text: &str) -> Option<Self> {
         Some(Self(text.to_owned())).filter(|quantity| quantity.in_thousandths().is_some())
     }
 
-    /// Accepts what an extended resource may be: whole, not negative, and within 64 bits.
-    pub fn whole(text: &str) -> Option<Self> {
-        let quantity = Self(text.to_owned());
-        let value = quantity.in_thousandths()?;
-        (value % 1000 == 0 && i64::try_from(value / 1000).is_ok()).then_some(quantity)
+    /// Whether Kubernetes can read `text`, which may be negative.
+    pub fn is_well_formed(text: &str) -> bool {
+        Amount::parse(text).is_some()
     }
 
-    /// `None` if it is negative, malformed, out of range or finer than a thousandth.
+    /// Accepts what an extended resource may be: whole, not negative, and within 64 bits.
+    pub fn whole(text: &str) -> Option<Self> {
+        let amount = Amount::parse(text)?;
+        let is_whole = !amount.is_rounded && amount.thousandths % 1000 == 0;
+        let fits = !amount.is_negative && i64::try_from(amount.thousandths / 1000).is_ok();
+        if is_whole && fits { Some(Self(text.to_owned())) } else { None }
+    }
+
+    /// Rounded up, as Kubernetes does. `None` if it is negative, malformed or out of range.
     pub fn in_thousandths(&self) -> Option<u128> {
-        let end = self.0.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(self.0.len());
-        let (number, suffix) = self.0.split_at(end);
+        let amount = Amount::parse(&self.0)?;
+        if amount.is_negative { None } else { Some(amount.thousandths) }
+    }
+}
+
+const BINARY_SUFFIXES: [(&str, u32); 6] =
+    [("Ki", 10), ("Mi", 20), ("Gi", 30), ("Ti", 40), ("Pi", 50), ("Ei", 60)];
+const DECIMAL_SUFFIXES: [(&str, i32); 10] = [
+    ("n", -9),
+    ("u", -6),
+    ("m", -3),
+    ("", 0),
+    ("k", 3),
+    ("M", 6),
+    ("G", 9),
+    ("T", 12),
+    ("P", 15),
+    ("E", 18),
+];
+
+struct Amount {
+    is_negative: bool,
+    thousandths: u128,
+    is_rounded: bool,
+}
+
+impl Amount {
+    /// Reads a sign, a decimal number, and a suffix or an exponent such as `e3`.
+    fn parse(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
+        let (number, suffix) = unsigned.split_at(end.unwrap_or(unsigned.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let power = |units: [&str; 6]| (1..).zip(units).find(|(_, u)| *u == suffix).map(|p| p.0);
-        let scale = match suffix {
-            "m" => 1,
-            "" => 1000,
-            _ => match power(["k", "M", "G", "T", "P", "E"]) {
-                Some(power) => 1000 * 1000_u128.pow(power),
-                None => 1000 * 1024_u128.pow(power(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])?),
-            },
-        };
-        let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(scale)?;
-        let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-        (scaled % divisor == 0).then_some(scaled / divisor)
+        let mut digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+        let mut exponent = 3 - i32::try_from(fraction.len()).ok()?;
+        if let Some((_, bits)) = BINARY_SUFFIXES.iter().find(|(known, _)| *known == suffix) {
+            digits = digits.checked_mul(1 << bits)?;
+        } else if let Some((_, power)) = DECIMAL_SUFFIXES.iter().find(|(known, _)| *known == suffix)
+        {
+            exponent += power;
+        } else {
+            exponent = exponent.checked_add(suffix.strip_prefix(['e', 'E'])?.parse().ok()?)?;
+        }
+        let is_negative = text.starts_with('-') && digits != 0;
+        let scale = 10_u128.checked_pow(exponent.unsigned_abs())?;
+        Some(if exponent >= 0 {
+            Self { is_negative, thousandths: digits.checked_mul(scale)?, is_rounded: false }
+        } else {
+            let is_rounded = !digits.is_multiple_of(scale);
+            Self { is_negative, thousandths: digits.div_ceil(scale), is_rounded }
+        })
     }
 }
 
@@ -83,6 +126,28 @@ mod tests {
             assert_eq!(Quantity::whole(a).unwrap(), Quantity::whole(b).unwrap());
         }
         assert_ne!(Quantity::count(1000), Quantity::bytes(1024));
+    }
+
+    #[test]
+    fn every_form_that_kubernetes_takes_is_read() {
+        let read = |text| Quantity::parse(text)?.in_thousandths();
+        for (text, thousandths) in [
+            ("1e3", 1_000_000),
+            ("1E-3", 1),
+            ("+1", 1000),
+            ("100u", 1),
+            ("2500000n", 3),
+            (".5", 500),
+            ("5.", 5000),
+            ("-0", 0),
+            ("1E", 10_u128.pow(21)),
+        ] {
+            assert_eq!(read(text), Some(thousandths), "{text}");
+        }
+        for bad in ["1e", "1K", "1e3Ki", "1e1.5", "--1", "+-1", "1e999999999", "1e-999999999"] {
+            assert!(!Quantity::is_well_formed(bad), "{bad}");
+        }
+        assert!(Quantity::is_well_formed("-1") && read("-1").is_none());
     }
 
     #[test]
