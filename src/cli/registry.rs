@@ -22,8 +22,12 @@ use crate::{
         problem::{Problem, Reason},
         text::abbreviate_list,
     },
-    pki::{authority::Grant, discovery, issue::YEAR},
-    registry::{self, Running, certificates, database::Database, policy},
+    pki::{
+        authority::Grant,
+        discovery,
+        issue::{BACKDATE, YEAR},
+    },
+    registry::{self, Running, certificates, database::Database, integrity, policy},
     runtime::{
         logging,
         state::StateDir,
@@ -63,9 +67,9 @@ pub enum Command {
         /// The Node of a lost host
         #[arg(group = "what")]
         node: Option<NodeName>,
-        /// A user of `registry kubeconfig`
-        #[arg(long, group = "what", value_name = "NAME")]
-        user: Option<NodeName>,
+        /// A user of `registry kubeconfig`, or hostlet:admin for the folder's admin.kubeconfig
+        #[arg(long, group = "what", value_name = "NAME", value_parser = revocable_user)]
+        user: Option<String>,
         /// A token's first six characters
         #[arg(long, group = "what", value_name = "ID")]
         token: Option<String>,
@@ -104,19 +108,25 @@ pub fn run(options: &Options, command: &Command) -> CommandResult {
                 )
                 .into());
             }
+            wait_for_the_server();
             print("The token is void.\n")
         }
         Command::Revoke { node: Some(node), .. } => {
-            revoke(open()?, &node.user(), |database| database.has_node(node.as_str()))
+            let mut database = open()?;
+            let is_known =
+                database.has_node(node.as_str())? || database.has_issued_to(&node.user())?;
+            revoke(database, &node.user(), is_known)
         }
         Command::Revoke { user, .. } => {
-            let user = user.as_ref().map_or("", NodeName::as_str);
-            revoke(open()?, user, |database| {
-                Ok(database.setting::<bool>(&issued_to(user))?.is_some())
-            })
+            let user = user.as_deref().unwrap_or_default();
+            let mut database = open()?;
+            let is_known = user == certificates::ADMIN_USER || database.has_issued_to(user)?;
+            revoke(database, user, is_known)
         }
         Command::Backup { file } => {
-            open()?.back_up(file)?;
+            for damage in integrity::back_up(&mut open()?, file)? {
+                say(&format!("Left out the damaged row {damage}."));
+            }
             print(format!("Wrote {}. It holds the CA's key, so keep it private.\n", file.display()))
         }
     }
@@ -161,30 +171,34 @@ fn serve(options: &Options, folder: &StateDir, listen: Option<Listen>) -> Comman
 pub fn own_controller(registry: &Running, health: &Health) -> Result<Controller, Problem> {
     let certificates = registry.certificates();
     let authority = &certificates.authority;
+    // Its key never leaves this process, so it may be valid whatever the clock is set to.
     let grant =
-        Grant { user: "hostlet:controller", group: policy::ADMINS, names: &[], life: YEAR * 10 };
-    let identity = authority.issue(grant, Timestamp::now())?.identity()?;
+        Grant { user: "hostlet:controller", group: policy::ADMINS, names: &[], life: YEAR * 1000 };
+    let identity = authority.issue(grant, Timestamp::UNIX_EPOCH + BACKDATE)?.identity()?;
     let credential =
         Credential::new(certificates.local.clone(), authority.roots.clone(), Some(identity), None)?;
     // The folder's lock keeps this name to one process, so a restart need not wait out a term.
     Ok(Controller::new(Client::new(credential), health, "the registry".into()))
 }
 
-/// The setting that says that `registry kubeconfig` has had this user.
-fn issued_to(user: &str) -> String {
-    format!("user {user}")
+fn revocable_user(text: &str) -> Result<String, String> {
+    if text == certificates::ADMIN_USER {
+        return Ok(text.into());
+    }
+    text.parse::<NodeName>().map(|name| name.to_string()).map_err(|why| why.to_string())
 }
 
-/// An unknown name is revoked too, since a Node may have been deleted. But it may be a slip.
-fn revoke(
-    mut database: Database,
-    user: &str,
-    is_known: impl Fn(&mut Database) -> Result<bool, Problem>,
-) -> CommandResult {
-    database.revoke(user)?;
-    // By then a running registry has read it, and a new certificate is clear of it.
+/// Waits until a running registry has read a revocation, and has closed its connections.
+fn wait_for_the_server() {
     std::thread::sleep(registry::ROUND * 2);
-    if !is_known(&mut database)? {
+}
+
+/// An unknown name is revoked too, since its record may be older than a restored backup. But it
+/// may be a slip.
+fn revoke(mut database: Database, user: &str, is_known: bool) -> CommandResult {
+    database.revoke(user)?;
+    wait_for_the_server();
+    if !is_known {
         let cause = format!(
             "The registry knows no {user}, though any certificate of that name is now void"
         );
@@ -234,7 +248,7 @@ fn credential(
     let server = certificates::server(&public_address(&mut database)?)?;
     let grant =
         Grant { user: user.map_or(usual, NodeName::as_str), group, names: &[], life: life(ttl) };
-    database.set(&issued_to(grant.user), true)?;
-    let issued = authority.issue(grant, Timestamp::now()).map_err(Problem::from)?;
+    let issued =
+        authority.issue(grant, database.record_issue(grant.user)?).map_err(Problem::from)?;
     print(kubeconfig::write(&server, &authority.roots, Some(&issued)))
 }

@@ -70,3 +70,37 @@ impl hyper::body::Body for Pieces {
         self.pieces.poll_recv(context).map(|piece| piece.map(|bytes| Ok(Frame::data(bytes))))
     }
 }
+
+/// The pieces of a body, made one at a time as the connection takes them.
+pub trait Source: Send + 'static {
+    /// `None` ends the body.
+    fn next(&mut self) -> impl Future<Output = Option<Bytes>> + Send;
+}
+
+/// Unlike [`streaming`], this needs no task or queue, and nothing is made ahead of its reader.
+pub fn pulled(status: StatusCode, content_type: &'static str, source: impl Source) -> Reply {
+    with_body(status, content_type, Pulled(Some(pull(Box::new(source)))).boxed_unsync())
+}
+
+type Pull<S> = Pin<Box<dyn Future<Output = Option<(Bytes, Box<S>)>> + Send>>;
+
+fn pull<S: Source>(mut source: Box<S>) -> Pull<S> {
+    Box::pin(async move { Some((source.next().await?, source)) })
+}
+
+struct Pulled<S>(Option<Pull<S>>);
+
+impl<S: Source> hyper::body::Body for Pulled<S> {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(pulling) = &mut self.0 else { return Poll::Ready(None) };
+        let (piece, source) = std::task::ready!(pulling.as_mut().poll(context)).unzip();
+        self.0 = source.map(pull);
+        Poll::Ready(piece.map(|bytes| Ok(Frame::data(bytes))))
+    }
+}

@@ -1,6 +1,6 @@
 //! Accepts connections, within limits on their number and on the time a stranger may take.
 
-use std::{cmp::Reverse, collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::Pin, sync::Arc, time::Duration};
 
 use hyper::{
     Request,
@@ -9,40 +9,38 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use nix::errno::Errno;
 use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
-    task::{AbortHandle, Id, JoinSet},
-    time::{Instant, sleep},
+    task::JoinSet,
+    time::sleep,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::{Peer, reply::Reply};
-use crate::pki::tls::HTTP2;
+use super::{
+    Peer,
+    connections::{Connections, Limits},
+    reply::Reply,
+};
+use crate::{pki::tls::HTTP2, runtime::timing::RateLimit};
 
 /// A connection that has made no authorized request by then is closed, whatever it is doing.
 const STRANGER_LIFETIME: Duration = Duration::from_secs(10);
 /// Longer than the usual scrape intervals, so that scrapers keep their connections.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 const MAX_HEADER_BYTES: u32 = 32 << 10;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub connections: usize,
-    /// How many of them may be strangers.
-    pub strangers: usize,
-}
+/// Of one HTTP/2 connection.
+const MAX_STREAMS: u32 = 128;
+/// How much of its requests' bodies an HTTP/2 connection may send before a handler reads them.
+const RECEIVE_WINDOW_BYTES: u32 = 64 << 10;
+/// An HTTP/2 answer is not asked for more while this much of it waits to be sent.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Incoming>, peer: &Peer)
     -> impl Future<Output = Reply> + Send;
-}
-
-struct Accepted {
-    peer: Arc<Peer>,
-    since: Instant,
-    task: AbortHandle,
 }
 
 /// Never returns. Dropping it closes the socket and every connection.
@@ -53,51 +51,38 @@ pub async fn serve<H: Handler>(
     handler: Arc<H>,
 ) {
     let mut tasks = JoinSet::new();
-    let mut open: HashMap<Id, Accepted> = HashMap::new();
+    let mut open = Connections::new(limits);
+    let mut warnings = RateLimit::new(1, Duration::from_secs(600));
     loop {
-        tokio::select! {
+        let accepted = tokio::select! {
             Some(ended) = tasks.join_next_with_id() => {
-                open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                open.remove(ended.map_or_else(|error| error.id(), |(id, ())| id));
+                continue;
             }
-            accepted = listener.accept() => {
-                let Ok((stream, address)) = accepted else {
-                    // Probably out of descriptors, which only time can cure.
-                    sleep(Duration::from_millis(100)).await;
-                    continue;
-                };
-                if let Some(evicted) = pick_eviction(&open, limits).and_then(|id| open.remove(&id)) {
-                    evicted.task.abort();
-                }
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((stream, address)) => {
+                open.make_room();
                 let peer = Arc::new(Peer::new(address.ip()));
                 let acceptor = TlsAcceptor::from(tls.borrow().clone());
-                let task = tasks.spawn(serve_with_deadline(stream, acceptor, peer.clone(), handler.clone()));
-                open.insert(task.id(), Accepted { peer, since: Instant::now(), task });
-                // Lets handshakes that are under way go on during a flood of new connections.
-                tokio::task::yield_now().await;
+                let serving = serve_with_deadline(stream, acceptor, peer.clone(), handler.clone());
+                open.insert(peer, tasks.spawn(serving));
+            }
+            Err(error) => {
+                let errno = error.raw_os_error().map(Errno::from_raw);
+                let lacks_descriptors = matches!(errno, Some(Errno::EMFILE | Errno::ENFILE));
+                if lacks_descriptors && warnings.allow() {
+                    tracing::warn!("Out of file descriptors: {error}. Raise LimitNOFILE.");
+                }
+                if !(lacks_descriptors && open.evict_stranger()) {
+                    sleep(Duration::from_millis(100)).await;
+                }
             }
         }
+        // Lets handshakes that are under way go on during a flood of new connections.
+        tokio::task::yield_now().await;
     }
-}
-
-/// Who must go to make room: the oldest stranger from the address that has the most.
-fn pick_eviction(open: &HashMap<Id, Accepted>, limits: Limits) -> Option<Id> {
-    if open.len() < limits.strangers {
-        return None;
-    }
-    let mut strangers = HashMap::new();
-    for accepted in open.values().filter(|accepted| !accepted.peer.is_authorized()) {
-        *strangers.entry(accepted.peer.ip).or_insert(0) += 1;
-    }
-    let full =
-        open.len() >= limits.connections || strangers.values().sum::<usize>() >= limits.strangers;
-    let rank = |accepted: &Accepted| {
-        (
-            accepted.peer.is_authorized(),
-            Reverse(strangers.get(&accepted.peer.ip).copied()),
-            accepted.since,
-        )
-    };
-    full.then(|| open.iter().min_by_key(|(_, accepted)| rank(accepted)).map(|(id, _)| *id))?
 }
 
 async fn serve_with_deadline<H: Handler>(
@@ -112,10 +97,11 @@ async fn serve_with_deadline<H: Handler>(
             std::future::pending::<()>().await;
         }
     };
-    // How a caller's connection ends is the caller's affair, and a flood must not fill the log.
+    // No error of a connection is logged, since anyone could fill the log that way.
     tokio::select! {
         _ = serve_connection(stream, tls, peer.clone(), handler) => {}
         () = overstayed => {}
+        () = peer.close.notified() => {}
     }
 }
 
@@ -125,27 +111,43 @@ async fn serve_connection<H: Handler>(
     peer: Arc<Peer>,
     handler: Arc<H>,
 ) -> Option<()> {
-    let stream = tls.accept(stream).await.ok()?;
-    let session = stream.get_ref().1;
-    let is_http2 = session.alpn_protocol() == Some(HTTP2);
-    if let Some(chain) = session.peer_certificates() {
-        peer.chain.set(chain.to_vec()).ok()?;
-    }
+    // Each stage is boxed, so that an open connection holds the memory of only its current one.
+    let serving = {
+        let stream = Box::pin(tls.accept(stream)).await.ok()?;
+        if let Some(chain) = stream.get_ref().1.peer_certificates() {
+            peer.chain.set(chain.to_vec()).ok()?;
+        }
+        serve_http(stream, peer, handler)
+    };
+    serving.await.ok()
+}
+
+fn serve_http<H: Handler>(
+    stream: TlsStream<TcpStream>,
+    peer: Arc<Peer>,
+    handler: Arc<H>,
+) -> Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>> {
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
     let service = service_fn(move |request| {
         let handler = handler.clone();
         let peer = peer.clone();
         Box::pin(async move { Ok::<_, Infallible>(handler.handle(request, &peer).await) })
     });
-    let io = TokioIo::new(stream);
+    let io = TokioIo::new(Box::new(stream));
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
-        Box::pin(builder.max_header_list_size(MAX_HEADER_BYTES).serve_connection(io, service))
-            .await
-            .ok()
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(IDLE_TIMEOUT)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_connection_window_size(RECEIVE_WINDOW_BYTES)
+            .initial_stream_window_size(RECEIVE_WINDOW_BYTES)
+            .max_send_buf_size(SEND_BUFFER_BYTES);
+        Box::pin(builder.serve_connection(io, service))
     } else {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-        builder.max_buf_size(MAX_HEADER_BYTES as usize).serve_connection(io, service).await.ok()
+        Box::pin(builder.max_buf_size(MAX_HEADER_BYTES as usize).serve_connection(io, service))
     }
 }

@@ -82,14 +82,17 @@ fn resolver(identity: &Identity) -> Arc<SingleCertAndKey> {
     Arc::new(identity.signer.clone().into())
 }
 
-/// The caller's certificate, if `roots` vouch for it as a client's now.
+/// The caller's certificate, if `roots` vouch for it as a client's now, or will once it has started.
 pub fn verify_client(roots: &Roots, chain: &[CertificateDer]) -> Option<Certificate> {
     let (leaf, intermediates) = chain.split_first()?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.store.clone(), provider());
+    let certificate = Certificate::parse(leaf).ok()?;
+    let time = certificate.not_before.max(Timestamp::now());
+    let unix_time = UnixTime::since_unix_epoch(time.as_duration().unsigned_abs());
     let is_trusted =
-        verifier.build().ok()?.verify_client_cert(leaf, intermediates, UnixTime::now()).is_ok()
-            || roots.issued_version_1(leaf, Timestamp::now());
-    if is_trusted { Certificate::parse(leaf).ok() } else { None }
+        verifier.build().ok()?.verify_client_cert(leaf, intermediates, unix_time).is_ok()
+            || roots.issued_version_1(leaf, time);
+    if is_trusted { Some(certificate) } else { None }
 }
 
 /// Checks only that the peer holds the key of the certificate it sent. Trust is decided after the

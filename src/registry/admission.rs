@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    collection::Key,
-    field::{FieldError, copy, items, text},
+    field::{FieldError, copy, items, remove, text},
     kind::{Admission, Kind, NAMESPACES, Subresource},
     metadata, policy,
     status::{Result, Status},
+    stored::Key,
 };
 use crate::model::{meta::whole_seconds, user::User};
 
@@ -24,6 +24,8 @@ pub struct Edit<'a> {
     pub body: Value,
     /// Whether an unknown field is refused, and not just dropped.
     pub strict: bool,
+    /// How many items a list may have beyond its limit.
+    pub headroom: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -89,15 +91,11 @@ impl Edit<'_> {
         } else {
             new["kind"] = self.kind.name.into();
             new["apiVersion"] = self.kind.api_version().into();
-            copy(
-                "namespace",
-                &if self.kind.namespaced {
-                    json!({"namespace": self.key.namespace})
-                } else {
-                    json!({})
-                },
-                &mut new["metadata"],
-            );
+            if self.kind.namespaced {
+                new["metadata"]["namespace"] = json!(self.key.namespace);
+            } else {
+                remove("namespace", &mut new["metadata"]);
+            }
             Ok(new)
         }
     }
@@ -154,6 +152,10 @@ impl Edit<'_> {
     }
 
     fn check(&self, mut new: Value, old: Option<&Value>) -> Result<Value> {
+        self.kind
+            .schema
+            .check_lengths(&new, old.unwrap_or(&Value::Null), self.headroom)
+            .map_err(|error| self.invalid(&new, error))?;
         let admission = Admission { user: self.user, subresource: self.subresource, old };
         (self.kind.admit)(&mut new, &admission);
         if let Some(node) = policy::node_of(self.user) {

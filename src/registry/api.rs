@@ -1,234 +1,244 @@
-//! Takes each request through authentication and authorization to what answers it.
+//! Takes each request through authentication, its caller's budget and authorization, to what
+//! answers it.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use hyper::{Method, StatusCode, body::Incoming};
-use serde::Deserialize;
+use hyper::{Method, StatusCode, body::Incoming, http::request::Parts};
 use serde_json::{Value, json};
 
 use super::{
+    authenticator::Credential,
+    body,
+    budget::{Priority, Ticket},
     context::Registry,
     discovery,
-    field::text,
-    policy::{self, Attributes},
-    proxy,
-    reads::{self, View},
+    kind::{Kind, Subresource},
+    limits::Role,
+    policy::{self, Attributes, Verb},
+    proxy, reads,
     request::Request,
-    scale,
+    reviews::{self, Review},
     status::{Result, Status, json_reply},
-    watch, writes,
+    view::View,
+    watch,
+    writes::{self, Job},
 };
 use crate::{
     cluster::paths,
     endpoint::Route,
     https::{
-        Handler, Peer, guard,
+        Handler, Peer,
         reply::{self, JSON, Reply},
     },
-    model::user::{NOT_BEFORE, User},
-    pki::{self, Certificate},
+    model::user::User,
+    pki,
 };
+
+/// A 429 is held back this long, which slows a client that does not wait as it is told to.
+const REFUSAL_DELAY: Duration = Duration::from_millis(100);
+/// A selector takes up to this many bytes, once parsed, for each byte of its text.
+const SELECTOR_EXPANSION: usize = 32;
+
+/// Who sent a request.
+struct Caller {
+    credential: Credential,
+    user: User,
+}
 
 impl Handler for Registry {
     async fn handle(&self, request: hyper::Request<Incoming>, peer: &Peer) -> Reply {
-        self.answer(request, peer).await.unwrap_or_else(|status| status.reply())
+        let (head, mut body) = request.into_parts();
+        let status = match self.answer(head, &mut body, peer).await {
+            Ok(reply) => return reply,
+            Err(status) => status,
+        };
+        if status.code != StatusCode::UNAUTHORIZED {
+            body::discard(body).await;
+        }
+        if status.code == StatusCode::TOO_MANY_REQUESTS {
+            tokio::time::sleep(REFUSAL_DELAY).await;
+        }
+        status.reply()
     }
 }
 
 impl Registry {
-    async fn answer(&self, request: hyper::Request<Incoming>, peer: &Peer) -> Result<Reply> {
-        let (head, body) = request.into_parts();
-        let certificate = peer
-            .certificate(&self.certificates.borrow().authority.roots)
-            .filter(|c| self.authenticator.accepts(c));
-        let user = match &certificate {
-            Some(certificate) => {
-                Some(User::authenticated(&certificate.common_name, &certificate.organizations))
+    async fn authenticate(&self, head: &Parts, peer: &Peer) -> Option<Caller> {
+        let certificate = peer.signed_certificate(&self.certificates.borrow().authority.roots);
+        let mut credential = certificate
+            .map(Credential::Certificate)
+            .filter(|credential| self.authenticator.accepts(credential));
+        if credential.is_none() {
+            let token = Peer::bearer_token(&head.headers)?;
+            if self.authenticator.by_token(token).is_none() {
+                // It may have been made a moment ago.
+                self.authenticator.refresh().await.ok()?;
             }
-            None => Peer::bearer_token(&head.headers)
-                .and_then(|token| self.authenticator.by_token(token)),
-        };
+            credential = self.authenticator.by_token(token);
+        }
+        let caller = credential.map(|credential| Caller { user: credential.user(), credential });
         // A Node could name the registry as its address, and have the proxy call itself.
-        let user = user.filter(|user| !user.is_in(policy::PROXY));
-        user.iter().for_each(|_| peer.mark_authorized());
-        let path = Some(head.uri.path()).filter(|_| head.method == Method::GET);
-        if let Some(reply) = path.and_then(|path| self.public(path)) {
-            return Ok(reply);
-        }
-        let user = user.ok_or_else(|| Status::new(StatusCode::UNAUTHORIZED, "Unauthorized"))?;
-        if let Some(document) = path.and_then(discovery::document) {
-            return Ok(json_reply(StatusCode::OK, &document));
-        }
-        let request = Request::parse(head)?;
-        let review = discovery::REVIEWS.iter().find(|(version, kind)| {
-            *version == request.api_version
-                && request.asked.verb == "create"
-                && request.asked.resource == format!("{}s", kind.to_lowercase())
-        });
-        if let Some((version, kind)) = review {
-            authorize(&user, &request)?;
-            let status = self.review(kind, &user, &request.read(body).await?["spec"])?;
-            let answer = json!({
-                "apiVersion": version,
-                "kind": kind,
-                "metadata": {},
-                "spec": {},
-                "status": status,
-            });
-            return Ok(json_reply(StatusCode::CREATED, &answer));
-        }
-        self.serve(&user, certificate, &request, body).await
+        caller.filter(|caller| !caller.user.is_in(policy::PROXY))
     }
 
-    async fn serve(
+    async fn answer(&self, head: Parts, body: &mut Incoming, peer: &Peer) -> Result<Reply> {
+        if head.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
+            return Err(Status::forbidden("the registry lets no user impersonate another"));
+        }
+        let is_get = head.method == Method::GET;
+        let Some(caller) = self.authenticate(&head, peer).await else {
+            let reply = if is_get { self.public(head.uri.path()).await } else { None };
+            return reply.ok_or_else(Status::unauthorized);
+        };
+        peer.mark_authorized();
+        let account = self.accounts.enter(&caller.user, &caller.credential, peer.connection());
+        if is_get && let Some(reply) = self.public(head.uri.path()).await {
+            return Ok(reply);
+        }
+        if is_get && let Some(document) = discovery::document(head.uri.path()) {
+            return Ok(answer_with(account.admit(Priority::Normal)?, StatusCode::OK, &document));
+        }
+        let mut request = Request::parse(head)?;
+        let is_heartbeat = policy::is_heartbeat(&caller.user, &request.asked);
+        let mut ticket =
+            account.admit(if is_heartbeat { Priority::Heartbeat } else { Priority::Normal })?;
+        if matches!(request.asked.verb, Verb::List | Verb::Watch) {
+            ticket.reserve(request.head.uri.query().map_or(0, str::len) * SELECTOR_EXPANSION)?;
+            ticket.work(|| request.read_selectors()).await?;
+        }
+        let is_asked = |review: &Review| {
+            review.api_version() == request.api_version && review.plural() == request.asked.resource
+        };
+        if request.asked.verb == Verb::Create
+            && let Some(review) = Review::ALL.into_iter().find(is_asked)
+        {
+            authorize(&caller.user, &request)?;
+            let bytes = body::receive(body, reviews::MAX_BODY_BYTES, &mut ticket).await?;
+            let answer = || {
+                let asked = body::parse(&request, &bytes)?;
+                review.answer(&self.authenticator, &caller.user, &asked["spec"])
+            };
+            let answer = ticket.work(answer).await?;
+            return Ok(answer_with(ticket, StatusCode::CREATED, &answer));
+        }
+        let kind = request.kind()?;
+        authorize(&caller.user, &request)?;
+        match (request.asked.verb, request.subresource()) {
+            (Verb::Get, Some(Subresource::Proxy)) => {
+                Box::pin(proxy::forward(self, &request, ticket)).await
+            }
+            (_, Some(Subresource::Proxy)) => {
+                Err(Status::not_allowed("the proxy passes on only GET"))
+            }
+            (Verb::Get | Verb::List | Verb::Watch, _) => {
+                self.read(&caller.user, &request, kind, ticket).await
+            }
+            (Verb::Delete, Some(_)) => Err(Status::not_allowed("a subresource cannot be deleted")),
+            _ => self.write(caller, request, kind, body, ticket).await,
+        }
+    }
+
+    async fn read(
         &self,
         user: &User,
-        certificate: Option<Arc<Certificate>>,
         request: &Request,
-        body: Incoming,
+        kind: &'static Kind,
+        ticket: Ticket,
     ) -> Result<Reply> {
-        let kind = request.kind()?;
-        authorize(user, request)?;
-        let not_allowed = |why| Err(Status::new(StatusCode::METHOD_NOT_ALLOWED, why));
-        let plentiful = kind.expiry.is_some();
-        let authenticator = self.authenticator.clone();
-        let is_allowed = move || {
-            certificate.as_ref().is_none_or(|certificate| authenticator.accepts(certificate))
-        };
-        let (code, object) = match (request.asked.verb.as_str(), request.asked.subresource.as_str())
-        {
-            ("get", "proxy") => {
-                let reply = Box::pin(proxy::forward(self, request)).await?;
-                // The Node sees only the proxy's certificate, so it cannot end a followed log itself.
-                if Route::of(&request.rest) == Some(Route::Logs) {
-                    return Ok(guard::while_allowed(reply, move || {
-                        std::future::ready(is_allowed())
-                    }));
-                }
-                return Ok(reply);
-            }
-            (_, "proxy") => return not_allowed("the proxy passes on only GET"),
-            (verb @ ("get" | "update" | "patch"), "scale") => {
-                let set = match verb {
-                    "get" => self
-                        .store
-                        .get(kind, &request.key())
-                        .ok_or_else(|| Status::not_found(kind, &request.asked.name))?
-                        .json
-                        .clone(),
-                    _ => {
-                        writes::edit(
-                            self,
-                            user,
-                            request,
-                            kind,
-                            scale::patch(&request.read(body).await?),
-                        )
-                        .await?
-                        .1
-                    }
-                };
-                (StatusCode::OK, scale::of(&set).to_string().into())
-            }
-            ("get", _) => return reads::get(&self.store, request, &View::of(request, kind)?),
-            ("list", _) => return reads::list(&self.store, request, View::of(request, kind)?),
-            ("watch", _) => {
-                return watch::watch(&self.store, request, View::of(request, kind)?, is_allowed);
-            }
-            _ if kind.read_only.is_some() => {
-                return not_allowed(kind.read_only.unwrap_or_default());
-            }
-            ("create", _)
-                if plentiful
-                    && policy::node_of(user)
-                        .is_some_and(|node| !self.authenticator.may_create(node)) =>
-            {
-                return Err(Status::new(
-                    StatusCode::TOO_MANY_REQUESTS,
-                    "this node is creating objects too fast",
-                ));
-            }
-            ("delete", "") => {
-                writes::delete(&self.store, request, kind, &request.read(body).await?).await?
-            }
-            ("delete", _) => return not_allowed("a subresource cannot be deleted"),
-            _ => writes::edit(self, user, request, kind, request.read(body).await?).await?,
-        };
-        Ok(reply::whole(code, JSON, object))
+        let role = ticket.role();
+        if role == Role::Token && !kind.is_private {
+            let show = || (kind.shown_to_tokens)(&self.store.get(kind, &request.key())?.json);
+            let shown = ticket.work(show).await;
+            let shown = shown.ok_or_else(|| Status::not_found(kind, &request.asked.name))?;
+            return Ok(answer_with(ticket, StatusCode::OK, &shown));
+        }
+        let reads_only_its_own = kind.is_private && matches!(role, Role::Node | Role::Token);
+        let owner = if reads_only_its_own { Some(user.username.clone()) } else { None };
+        let view = View::of(request, kind, owner)?;
+        let store = &self.store;
+        match request.asked.verb {
+            Verb::List => reads::list(store, request, view, ticket).await,
+            Verb::Watch => watch::watch(store, request, view, ticket).await,
+            _ => reads::get(store, request, view, ticket).await,
+        }
+    }
+
+    async fn write(
+        &self,
+        caller: Caller,
+        request: Request,
+        kind: &'static Kind,
+        body: &mut Incoming,
+        mut ticket: Ticket,
+    ) -> Result<Reply> {
+        if let Some(why) = kind.read_only {
+            return Err(Status::not_allowed(why));
+        }
+        let body = body::receive(body, kind.max_bytes * 2, &mut ticket).await?;
+        let Caller { credential, user } = caller;
+        // A body can be slow enough to outlast its credential.
+        if !self.authenticator.accepts(&credential) {
+            return Err(Status::unauthorized());
+        }
+        let job = Job { registry: self.clone(), credential, user, request, kind, body };
+        let (code, json) = writes::write(job, &mut ticket).await?;
+        Ok(reply::whole(code, JSON, ticket.answer(json)))
     }
 
     /// What anyone may read.
-    fn public(&self, path: &str) -> Option<Reply> {
+    async fn public(&self, path: &str) -> Option<Reply> {
         let document = match path {
             "/healthz" | "/livez" | "/readyz" => return Some(reply::text(StatusCode::OK, "ok")),
             "/version" | "/version/" => discovery::version(),
-            paths::CLUSTER_INFO => {
-                let kubeconfig = self.certificates.borrow().cluster_info.clone();
-                let mut data = json!({"kubeconfig": kubeconfig});
-                for token in self.authenticator.tokens() {
-                    data[pki::discovery::signature_key(&token)] =
-                        pki::discovery::sign(&token, &kubeconfig).into();
-                }
-                json!({
-                    "apiVersion": "v1",
-                    "kind": "ConfigMap",
-                    "metadata": {"name": "cluster-info", "namespace": "kube-public"},
-                    "data": data,
-                })
-            }
+            paths::CLUSTER_INFO => self.cluster_info().await,
             _ => return None,
         };
         Some(json_reply(StatusCode::OK, &document))
     }
 
-    /// The `status` of a review.
-    fn review(&self, kind: &str, caller: &User, spec: &Value) -> Result<Value> {
-        let malformed = |error| Status::bad_request(format!("the review is malformed: {error}"));
-        let verdict = |user: &User| {
-            let asked = Option::<Attributes>::deserialize(&spec["resourceAttributes"])
-                .map_err(malformed)?;
-            Ok(json!({"allowed": policy::allows(user, &asked.unwrap_or_default())}))
-        };
-        match kind {
-            "TokenReview" => Ok(self
-                .authenticator
-                .by_token(text(&spec["token"]))
-                .map_or(json!({}), |user| json!({"authenticated": true, "user": user}))),
-            "SelfSubjectReview" => Ok(json!({"userInfo": caller})),
-            "SelfSubjectAccessReview" => verdict(caller),
-            _ => {
-                let not_before = text(&spec["extra"][NOT_BEFORE][0]).parse().ok();
-                if self.authenticator.is_revoked(text(&spec["user"]), not_before) {
-                    return Ok(json!({"allowed": false, "denied": true, "reason": "revoked"}));
-                }
-                let groups =
-                    Option::deserialize(&spec["groups"]).map_err(malformed)?.unwrap_or_default();
-                verdict(&User { username: text(&spec["user"]).into(), groups, ..User::default() })
-            }
+    async fn cluster_info(&self) -> Value {
+        // A token may have been made a moment ago. The loop that revokes reports any failure.
+        let _ = self.authenticator.refresh().await;
+        let kubeconfig = self.certificates.borrow().cluster_info.clone();
+        let mut data = json!({"kubeconfig": kubeconfig});
+        for token in self.authenticator.tokens() {
+            data[pki::discovery::signature_key(&token)] =
+                pki::discovery::sign(&token, &kubeconfig).into();
         }
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "cluster-info", "namespace": "kube-public"},
+            "data": data,
+        })
     }
 }
 
-/// Through the proxy, the right to what the Node would ask for is enough: a scraper reads
-/// `/metrics` there, and not `/logs`.
+fn answer_with(ticket: Ticket, code: StatusCode, document: &Value) -> Reply {
+    reply::whole(code, JSON, ticket.answer(document.to_string().into()))
+}
+
+/// The proxy also takes the right that the Node itself would ask for, so a scraper reads
+/// `/metrics` through it, and not `/logs`.
 fn authorize(user: &User, request: &Request) -> Result<()> {
-    let Attributes { verb, resource, subresource, name, .. } = &request.asked;
-    let behind = Route::of(&request.rest)
-        .filter(|_| subresource == "proxy")
-        .map_or(&[][..], Route::subresources);
-    let instead = |subresource: &&str| {
-        policy::allows(
-            user,
-            &Attributes { subresource: subresource.to_string(), ..request.asked.clone() },
-        )
+    let allows_instead = |subresource: &&str| {
+        let asked = Attributes { subresource: subresource.to_string(), ..request.asked.clone() };
+        policy::allows(user, &asked)
     };
-    if policy::allows(user, &request.asked) || behind.iter().any(instead) {
+    if policy::allows(user, &request.asked) {
         return Ok(());
     }
+    if request.subresource() == Some(Subresource::Proxy)
+        && Route::of(&request.rest)
+            .is_some_and(|route| route.subresources().iter().any(allows_instead))
+    {
+        return Ok(());
+    }
+    let Attributes { verb, resource, subresource, name, .. } = &request.asked;
     let what = format!("{resource}/{subresource}");
+    let what = what.trim_end_matches('/');
     Err(Status::forbidden(format!(
-        "User {:?} cannot {verb} resource {:?} {name}",
-        user.username,
-        what.trim_end_matches('/')
+        "User {:?} cannot {verb} resource {what:?} {name}",
+        user.username
     )))
 }

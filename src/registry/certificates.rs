@@ -8,21 +8,25 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use rustls::ServerConfig;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
 use super::{
+    authenticator::{Authenticator, Credential},
     database::{CLOCK_SLACK, Database},
     policy,
 };
 use crate::{
-    cluster::{Server, kubeconfig},
+    cluster::{CredentialFiles, Server, kubeconfig},
     host::{self, host_fs::HostFs},
     model::{
         names::NodeName,
         problem::{Problem, Reason},
     },
     pki::{
-        Identity,
+        Certificate, Identity,
         authority::{Authority, Grant},
         issue::YEAR,
         tls,
@@ -32,6 +36,8 @@ use crate::{
 };
 
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
+/// The user of [`ADMIN_KUBECONFIG`].
+pub const ADMIN_USER: &str = "hostlet:admin";
 /// The setting that holds the address for other hosts to use.
 pub const PUBLIC_ADDRESS: &str = "address";
 
@@ -42,6 +48,8 @@ pub struct Certificates {
     pub tls: Arc<ServerConfig>,
     pub proxy: Identity,
     pub cluster_info: String,
+    /// The address and port at which other hosts reach it.
+    public: String,
     /// Where its own host reaches it.
     pub local: Server,
 }
@@ -59,7 +67,9 @@ pub fn server(address: &str) -> Result<Server, Problem> {
 /// The registry's names, the one for other hosts first. Blocks.
 pub fn names(bound: IpAddr, configured: &[String]) -> Vec<String> {
     let mut names = configured.to_vec();
-    names.extend((!bound.is_unspecified()).then(|| bound.to_string()));
+    if !bound.is_unspecified() {
+        names.push(bound.to_string());
+    }
     if !bound.is_loopback() {
         let network = host::network::read(&HostFs::host(), &[]).unwrap_or_default();
         let chosen =
@@ -80,21 +90,17 @@ pub fn names(bound: IpAddr, configured: &[String]) -> Vec<String> {
 }
 
 impl Certificates {
-    /// Also writes the administrator's kubeconfig. Blocks.
     pub fn issue(
-        folder: &StateDir,
+        authority: Authority,
         bound: SocketAddr,
         names: Vec<String>,
     ) -> Result<Self, Problem> {
-        let mut database = Database::open(folder)?;
-        let authority = database.authority()?;
         let now = Timestamp::now();
         let port = bound.port();
         let public = names.first().map_or(bound.to_string(), |name| match name.parse::<IpAddr>() {
             Ok(ip) => SocketAddr::new(ip, port).to_string(),
             Err(_) => format!("{name}:{port}"),
         });
-        database.set(PUBLIC_ADDRESS, &public)?;
         let issue = |user, group, names| {
             authority.issue(Grant { user, group, names, life: YEAR }, now - CLOCK_SLACK)
         };
@@ -103,7 +109,7 @@ impl Certificates {
         } else {
             bound
         };
-        let own = Self {
+        Ok(Self {
             tls: tls::server(
                 &issue("hostlet registry", "hostlet", &names)?.identity()?,
                 &[tls::HTTP2, tls::HTTP1],
@@ -113,12 +119,43 @@ impl Certificates {
             local: server(&local.to_string())?,
             authority,
             names,
-        };
-        folder.write(
-            ADMIN_KUBECONFIG,
-            own.kubeconfig("hostlet:admin", policy::ADMINS, YEAR)?.as_bytes(),
-        )?;
-        Ok(own)
+            public,
+        })
+    }
+
+    /// Stores the public address, and replaces the administrator's kubeconfig if it no longer works
+    /// or is due for renewal. Returns the credential that the file then holds. Blocks.
+    pub fn publish(
+        &self,
+        folder: &StateDir,
+        authenticator: &Authenticator,
+    ) -> Result<Credential, Problem> {
+        let mut database = Database::open(folder)?;
+        database.set(PUBLIC_ADDRESS, &self.public)?;
+        if let Some(current) = self.stored_admin(folder)
+            && authenticator.accepts(&current)
+        {
+            return Ok(current);
+        }
+        let grant = Grant { user: ADMIN_USER, group: policy::ADMINS, names: &[], life: YEAR };
+        let issued = self.authority.issue(grant, database.record_issue(ADMIN_USER)?)?;
+        let text = kubeconfig::write(&self.local, &self.authority.roots, Some(&issued));
+        folder.write(ADMIN_KUBECONFIG, text.as_bytes())?;
+        Ok(Credential::Certificate(Arc::new(issued.identity()?.certificate)))
+    }
+
+    /// The credential in the administrator's kubeconfig, if the rest of that file is current.
+    fn stored_admin(&self, folder: &StateDir) -> Option<Credential> {
+        let file = folder.file(ADMIN_KUBECONFIG);
+        let stored = kubeconfig::load(&file, &mut CredentialFiles::default()).ok()?;
+        let authority = CertificateDer::from_pem_slice(&stored.roots.pem).ok()?;
+        let certificate = stored.identity?.certificate;
+        let now = Timestamp::now();
+        let is_current = stored.server == self.local
+            && stored.roots.key_hashes() == self.authority.roots.key_hashes()
+            && Certificate::parse(&authority).ok()?.is_valid_at(now)
+            && now < certificate.renewal_time();
+        if is_current { Some(Credential::Certificate(Arc::new(certificate))) } else { None }
     }
 
     /// For use on the registry's own host.
@@ -133,9 +170,10 @@ impl Certificates {
         Ok(kubeconfig::write(&self.local, &self.authority.roots, Some(&issued)))
     }
 
-    pub fn serves(&self, names: &[String], now: Timestamp) -> bool {
+    /// False once they are due for renewal, or the clock has stepped out of their validity.
+    pub fn are_current(&self, now: Timestamp) -> bool {
         let certificate = &self.proxy.certificate;
-        self.names == names && (certificate.not_before..certificate.renewal_time()).contains(&now)
+        (certificate.not_before..certificate.renewal_time()).contains(&now)
     }
 }
 
@@ -144,20 +182,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn certificates_are_renewed_with_age_or_a_new_name_under_the_same_key() {
+    fn certificates_are_renewed_with_age_or_a_clock_step_under_the_same_key() {
         let folder = tempfile::tempdir().unwrap();
-        let state = StateDir::at(folder.path());
+        let mut database = Database::open_or_create(&StateDir::at(folder.path())).unwrap();
         let bound = "127.0.0.1:1".parse::<SocketAddr>().unwrap();
-        Database::open_or_create(&state).unwrap();
-        let names = names(bound.ip(), &[]);
+        let mut issue = || {
+            Certificates::issue(database.authority().unwrap(), bound, names(bound.ip(), &[]))
+                .unwrap()
+        };
+        let first = issue();
         let now = Timestamp::now();
-        let [first, second] =
-            [(); 2].map(|()| Certificates::issue(&state, bound, names.clone()).unwrap());
-        assert!(
-            first.serves(&names, now)
-                && !first.serves(&names, now + YEAR * 9 / 10)
-                && !first.serves(&names[1..], now)
-        );
-        assert_eq!(first.authority.roots.key_hashes(), second.authority.roots.key_hashes());
+        assert!(first.are_current(now));
+        assert!(!first.are_current(now + YEAR * 9 / 10));
+        assert!(!first.are_current(now - YEAR));
+        assert_eq!(first.authority.roots.key_hashes(), issue().authority.roots.key_hashes());
     }
 }

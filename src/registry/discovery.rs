@@ -7,25 +7,25 @@ use serde_json::{Map, Value, json};
 use super::{
     kind::{Kind, Subresource},
     kinds,
+    reviews::Review,
 };
 use crate::model::VERSION;
 
 /// The Kubernetes release whose behaviour the registry is tested against.
 const MINOR: u32 = 34;
 
-/// The kinds that are asked, and not stored: API version, then kind.
-pub const REVIEWS: [(&str, &str); 4] = [
-    ("authentication.k8s.io/v1", "TokenReview"),
-    ("authentication.k8s.io/v1", "SelfSubjectReview"),
-    ("authorization.k8s.io/v1", "SubjectAccessReview"),
-    ("authorization.k8s.io/v1", "SelfSubjectAccessReview"),
-];
-
 pub fn version() -> Value {
     json!({
         "major": "1",
         "minor": MINOR.to_string(),
         "gitVersion": format!("v1.{MINOR}.0+hostlet.{VERSION}"),
+        // Typed clients require these, and hostlet has nothing to say in most of them.
+        "gitCommit": "",
+        "gitTreeState": "",
+        "buildDate": "",
+        "goVersion": "",
+        "compiler": "rustc",
+        "platform": format!("linux/{}", std::env::consts::ARCH),
     })
 }
 
@@ -33,7 +33,7 @@ fn api_versions() -> BTreeSet<String> {
     kinds::ALL
         .iter()
         .map(|kind| kind.api_version())
-        .chain(REVIEWS.map(|(version, _)| version.into()))
+        .chain(Review::ALL.map(|review| review.api_version().into()))
         .collect()
 }
 
@@ -50,7 +50,9 @@ pub fn document(path: &str) -> Option<Value> {
     let served =
         |path: &str| api_versions().into_iter().find(|api_version| path_of(api_version) == path);
     match path.trim_matches('/') {
-        "api" => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
+        "api" => Some(
+            json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
+        ),
         "apis" => Some(json!({
             "kind": "APIGroupList",
             "apiVersion": "v1",
@@ -63,6 +65,13 @@ pub fn document(path: &str) -> Option<Value> {
             let paths: Map<_, _> =
                 api_versions().iter().map(|version| entry(path_of(version))).collect();
             Some(json!({"paths": paths}))
+        }
+        path if path.starts_with("apis/") && path.matches('/').count() == 1 => {
+            let mut groups = api_versions().into_iter().filter_map(|version| group(&version));
+            let mut found = groups.find(|group| group["name"] == path["apis/".len()..])?;
+            found["kind"] = "APIGroup".into();
+            found["apiVersion"] = "v1".into();
+            Some(found)
         }
         // Anything longer is a request for objects, which need not pay for a search.
         path if path.matches('/').count() > if path.starts_with("openapi") { 4 } else { 2 } => None,
@@ -116,12 +125,9 @@ fn resources(api_version: &str) -> Value {
             all.push(part);
         }
     }
-    let reviews = REVIEWS.iter().filter(|(version, _)| *version == api_version);
-    all.extend(
-        reviews.map(|(_, kind)| {
-            resource(format!("{}s", kind.to_lowercase()), kind, false, &["create"])
-        }),
-    );
+    for review in Review::ALL.into_iter().filter(|review| review.api_version() == api_version) {
+        all.push(resource(review.plural(), review.kind(), false, &["create"]));
+    }
     json!({
         "kind": "APIResourceList",
         "apiVersion": "v1",

@@ -17,6 +17,11 @@ impl FieldError {
     pub fn new(field: impl ToString, why: impl ToString) -> Self {
         Self { field: one_line(&field.to_string(), 400), why: one_line(&why.to_string(), 400) }
     }
+
+    /// The same error, as seen from the object or list that has the field's parent as `name`.
+    pub fn under(self, name: &dyn Display) -> Self {
+        Self::new(format!("{name}.{}", self.field).trim_end_matches('.'), self.why)
+    }
 }
 
 /// Empty unless `value` is a string.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     field::{FieldError, text},
     schema::Schema,
-    signer::Signer,
+    signer::{SignError, Signer},
     table::{self, Column},
 };
 use crate::model::user::User;
@@ -30,6 +30,8 @@ pub struct Admission<'a> {
     /// `None` in a create.
     pub old: Option<&'a Value>,
 }
+
+pub type Sign = fn(&Signer, &mut Value) -> Result<(), SignError>;
 
 /// The object of the same name that is deleted with its owner.
 #[derive(Debug)]
@@ -63,6 +65,16 @@ pub struct Kind {
     pub max_bytes: usize,
     pub schema: Schema,
     pub columns: &'static [Column],
+    /// The field that names whose quota an object counts towards.
+    pub owner: Option<Selectable>,
+    /// Whether a node or a token reads only the objects that it owns.
+    pub is_private: bool,
+    /// What a token is shown of an object that it does not own, given its JSON.
+    pub shown_to_tokens: fn(&[u8]) -> Option<Value>,
+    /// The size of all objects together.
+    pub total_bytes: usize,
+    /// Whether a create of the first object replaces the stored JSON that has its name.
+    pub supersedes: fn(&Value, &[u8]) -> bool,
     /// Why the kind takes no writes, if it takes none.
     pub read_only: Option<&'static str>,
     /// Whether a PUT creates an object that does not exist.
@@ -77,7 +89,7 @@ pub struct Kind {
     /// Takes the new object and the one that it replaces. Both conform to the schema.
     pub validate: fn(&Value, Option<&Value>) -> Result<(), FieldError>,
     /// Adds a certificate to a valid object that asks for one.
-    pub sign: Option<fn(&Signer, &mut Value)>,
+    pub sign: Option<Sign>,
     /// Whether a change from the second object to the first may be lost in a restart.
     pub is_renewal: Option<fn(&Value, &Value) -> bool>,
 }
@@ -119,6 +131,11 @@ impl Kind {
         max_bytes: 16 << 10,
         schema: Schema::Object(&[]),
         columns: &[table::NAME, table::AGE],
+        owner: None,
+        is_private: false,
+        shown_to_tokens: |_| None,
+        total_bytes: 128 << 20,
+        supersedes: |_, _| false,
         read_only: None,
         create_on_update: false,
         expiry: None,

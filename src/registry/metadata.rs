@@ -1,5 +1,7 @@
 //! Kubernetes' rules for the metadata of an object of any kind.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::field::{FieldError, check, entries, items, require, text};
@@ -33,8 +35,8 @@ pub fn validate(new: &Value, old: Option<&Value>) -> Result<(), FieldError> {
         .try_for_each(|name| check::<QualifiedName>("metadata.finalizers", text(name)))?;
     let Some(old) = old else { return Ok(()) };
     require(new["uid"] == old["uid"], "metadata.uid", "field is immutable")?;
-    let none_added =
-        items(&new["finalizers"]).all(|name| items(&old["finalizers"]).any(|old| old == name));
+    let earlier: HashSet<_> = items(&old["finalizers"]).map(text).collect();
+    let none_added = items(&new["finalizers"]).all(|name| earlier.contains(text(name)));
     require(
         none_added || old["deletionTimestamp"].is_null(),
         "metadata.finalizers",

@@ -8,9 +8,11 @@ use std::{
 
 use http_body_util::BodyExt;
 use hyper::{StatusCode, body::Bytes, header::CONTENT_TYPE};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::timeout;
 
 use super::{
+    budget::Ticket,
     context::Registry,
     kinds,
     request::Request,
@@ -30,6 +32,11 @@ use crate::{
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the endpoint may search the journal before it answers.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(40);
+
+/// What the connection to a Node counts as, against the caller's bytes in transit.
+const CONNECTION_BYTES: usize = 32 << 10;
+const ESCAPED_IN_PATHS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A registry that listens on `loopback` can have no hosts but its own, and dials only that.
 fn destination(node: &Node, loopback: bool) -> Result<(SocketAddr, KeyHash)> {
@@ -54,13 +61,15 @@ fn destination(node: &Node, loopback: bool) -> Result<(SocketAddr, KeyHash)> {
     ))
 }
 
-pub async fn forward(registry: &Registry, request: &Request) -> Result<Reply> {
+pub async fn forward(registry: &Registry, request: &Request, mut ticket: Ticket) -> Result<Reply> {
     let name = &request.asked.name;
     let node = registry
         .store
         .get(&kinds::NODES, &request.key())
         .ok_or_else(|| Status::not_found(&kinds::NODES, name))?;
-    let (address, key) = destination(&node.parse(), registry.address.ip().is_loopback())?;
+    ticket.reserve(CONNECTION_BYTES)?;
+    let is_loopback = registry.address.ip().is_loopback();
+    let (address, key) = ticket.work(move || destination(&node.parse(), is_loopback)).await?;
     let failed = |why: String| {
         Status::new(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -74,8 +83,8 @@ pub async fn forward(registry: &Registry, request: &Request) -> Result<Reply> {
     let server = Server::parse(&address.to_string(), None)
         .ok_or_else(|| failed("its address is not valid".into()))?;
     let query = request.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let onward = hyper::Request::get(format!("/{}{query}", request.rest.trim_start_matches('/')))
-        .header(INTENDED_NODE, name);
+    let path = utf8_percent_encode(request.rest.trim_start_matches('/'), ESCAPED_IN_PATHS);
+    let onward = hyper::Request::get(format!("/{path}{query}")).header(INTENDED_NODE, name);
 
     let exchange = async {
         let connection = timeout(
@@ -108,7 +117,7 @@ pub async fn forward(registry: &Registry, request: &Request) -> Result<Reply> {
         .find(|known| given.is_some_and(|given| given == known));
     let status = answer.status();
     let body = answer.into_body().map_err(move |error| {
-        let _open_while_it_streams = &connection;
+        let _open_while_it_streams = (&connection, &ticket);
         std::io::Error::other(error)
     });
     Ok(reply::with_body(status, content_type.unwrap_or(reply::TEXT), body.boxed_unsync()))

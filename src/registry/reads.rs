@@ -1,171 +1,110 @@
-//! Get and list, and the selection and presentation that watch shares with them.
+//! Get and list.
 
-use std::{ops::Bound, sync::Arc};
+use std::{
+    sync::{Arc, OnceLock},
+    vec,
+};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use hyper::{StatusCode, body::Bytes};
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
-    collection::{Collection, Key, Stored},
-    kind::Kind,
+    budget::{SLICE, Ticket},
+    kind::Subresource,
     request::Request,
+    scale,
     status::{Result, Status},
     store::Store,
-    table,
+    stored::Key,
+    view::{Candidate, View},
 };
-use crate::{
-    https::reply::{self, JSON, Reply},
-    model::{meta::Partial, selector::Selector},
-};
+use crate::https::reply::{self, JSON, Reply, Source};
 
-const PIECE_BYTES: usize = 64 << 10;
+/// A long answer is sent in pieces of about this size, so that it needs no copy of everything.
+const PIECE_BYTES: usize = 48 << 10;
 
-/// Which objects a request is about, and in what form it wants them.
-pub struct View {
-    pub kind: &'static Kind,
-    namespace: String,
-    labels: Selector,
-    fields: Selector,
-    /// For a Table, whether its rows carry whole objects.
-    table: Option<bool>,
+/// Whether a piece that was begun at `started` may take another object.
+pub fn has_room(piece: &[u8], started: Instant) -> bool {
+    piece.len() < PIECE_BYTES && started.elapsed() < SLICE
 }
 
-impl View {
-    pub fn of(request: &Request, kind: &'static Kind) -> Result<Self> {
-        let labels = Selector::of_labels(request.parameter("labelSelector"));
-        let labels = labels
-            .ok_or_else(|| Status::bad_request("the label selector is malformed or over 16 KiB"))?;
-        let known = |field: &&str| {
-            ["metadata.name", "metadata.namespace"].contains(field)
-                || kind.selectable.iter().any(|known| known.path == *field)
-        };
-        if let Some(field) = request.fields.keys().find(|field| !known(field)) {
-            return Err(Status::bad_request(format!("field label not supported: {field}")));
-        }
-        let table = request.wants_table().then(|| request.parameter("includeObject") == "Object");
-        Ok(Self {
-            kind,
-            namespace: request.asked.namespace.clone(),
-            labels,
-            fields: request.fields.clone(),
-            table,
-        })
+/// The resourceVersion that a get or list names. Fails if the registry has not reached it.
+fn least_version(store: &Store, request: &Request) -> Result<Option<u64>> {
+    let version = request.number("resourceVersion")?;
+    if version.is_some_and(|version| version > store.version()) {
+        return Err(Status::version_too_large());
     }
-
-    pub fn only_name(&self) -> Option<&str> {
-        self.fields.pinned("metadata.name")
-    }
-
-    /// Parses the object only if a selector needs that.
-    pub fn includes(&self, stored: &Stored) -> bool {
-        let object = std::cell::LazyCell::new(|| stored.parse::<Value>());
-        let field = |path: &str| match path {
-            "metadata.name" => stored.key.name.clone(),
-            "metadata.namespace" => stored.key.namespace.clone(),
-            _ => self
-                .kind
-                .selectable
-                .iter()
-                .find(|known| known.path == path)
-                .map(|known| known.read(&object))
-                .unwrap_or_default(),
-        };
-        (self.namespace.is_empty() || self.namespace == stored.key.namespace)
-            && self
-                .fields
-                .match_expressions
-                .iter()
-                .all(|requirement| requirement.accepts(Some(&field(&requirement.key))))
-            && (self.labels.match_expressions.is_empty()
-                || self.labels.matches_labels(&stored.parse::<Partial>().metadata.labels))
-    }
-
-    /// The objects after `after` that it may include. Any test of them is left until the lock is
-    /// free.
-    pub fn candidates(&self, collection: &Collection, after: Option<&Key>) -> Vec<Arc<Stored>> {
-        match self.only_name().filter(|_| !self.kind.namespaced && after.is_none()) {
-            Some(name) => {
-                collection.objects.get(&Key::new("", name)).cloned().into_iter().collect()
-            }
-            None => collection
-                .objects
-                .range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
-                .map(|(_, stored)| stored.clone())
-                .collect(),
-        }
-    }
-
-    /// One object by itself.
-    pub fn present(&self, stored: &Stored) -> Bytes {
-        let Some(whole) = self.table else { return stored.json.clone() };
-        let mut table = table::heading(self.kind.columns);
-        table["metadata"] = json!({"resourceVersion": stored.version.to_string()});
-        table["rows"] = json!([row(self.kind, stored, whole)]);
-        table.to_string().into()
-    }
+    Ok(version)
 }
 
-pub fn get(store: &Store, request: &Request, view: &View) -> Result<Reply> {
-    let stored = store
-        .get(view.kind, &request.key())
-        .ok_or_else(|| Status::not_found(view.kind, &request.asked.name))?;
-    Ok(reply::whole(StatusCode::OK, JSON, view.present(&stored)))
+pub async fn get(
+    store: &Store,
+    request: &Request,
+    view: View,
+    mut ticket: Ticket,
+) -> Result<Reply> {
+    least_version(store, request)?;
+    let stored = store.get(view.kind, &request.key()).filter(|stored| view.includes(stored));
+    let stored = stored.ok_or_else(|| Status::not_found(view.kind, &request.asked.name))?;
+    ticket.reserve(stored.json.len())?;
+    let answer = if request.subresource() == Some(Subresource::Scale) {
+        ticket.work(|| scale::of(&stored.json)).await
+    } else if view.is_table() {
+        let mut table = Vec::new();
+        ticket.work(|| view.write_object(&mut table, &stored, &OnceLock::new())).await;
+        table.into()
+    } else {
+        stored.json.clone()
+    };
+    Ok(reply::whole(StatusCode::OK, JSON, ticket.answer(answer)))
 }
 
 /// Every page names the first page's version, so a watch from it brings whatever the pages missed.
-pub fn list(store: &Store, request: &Request, view: View) -> Result<Reply> {
+pub async fn list(
+    store: &Store,
+    request: &Request,
+    view: View,
+    mut ticket: Ticket,
+) -> Result<Reply> {
+    let list = ticket.work(|| start_list(store, request, view)).await?;
+    ticket.reserve(size_of_val(list.candidates.as_slice()))?;
+    Ok(reply::pulled(StatusCode::OK, JSON, Listing { list, ticket }))
+}
+
+fn start_list(store: &Store, request: &Request, view: View) -> Result<List> {
+    let least = least_version(store, request)?;
+    let matching = request.choice("resourceVersionMatch", &["Exact", "NotOlderThan"])?;
+    if matching.is_some() && request.parameter("resourceVersion").is_empty() {
+        let why = "resourceVersionMatch needs a resourceVersion";
+        return Err(Status::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+    }
     let resume = match request.parameter("continue") {
         "" => None,
-        token => Some(
-            read_token(token)
-                .ok_or_else(|| Status::bad_request("the continue token is not valid"))?,
-        ),
-    };
-    let limit = request
-        .number("limit")?
-        .map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX));
-    let after = resume.as_ref().map(|(_, key)| key);
-    let (candidates, now) =
-        store.with(view.kind, |collection, version| (view.candidates(collection, after), version));
-    let version = resume.as_ref().map_or(now, |(version, _)| *version);
-    let mut matching = candidates.into_iter().filter(|stored| view.includes(stored));
-    let page: Vec<_> = matching.by_ref().take(limit).collect();
-
-    let mut metadata = json!({"resourceVersion": version.to_string()});
-    if let Some((Stored { key, .. }, _)) = page.last().map(Arc::as_ref).zip(matching.next()) {
-        metadata["continue"] =
-            BASE64.encode(format!("{version}/{}/{}", key.namespace, key.name)).into();
-    }
-    let (mut head, field) = match view.table {
-        Some(_) => (table::heading(view.kind.columns), "rows"),
-        None => (
-            json!({
-                "kind": format!("{}List", view.kind.name),
-                "apiVersion": view.kind.api_version(),
-            }),
-            "items",
-        ),
-    };
-    head["metadata"] = metadata;
-    // Sent in pieces, so that a list of everything needs no second copy of everything.
-    let mut piece = head.to_string().into_bytes();
-    piece.pop();
-    piece.extend(format!(",\"{field}\":[").bytes());
-    Ok(reply::streaming(StatusCode::OK, JSON, |out| async move {
-        for (index, stored) in page.iter().enumerate() {
-            piece.extend((index > 0).then_some(b','));
-            match view.table {
-                Some(whole) => piece.extend(row(view.kind, stored, whole).to_string().bytes()),
-                None => piece.extend_from_slice(&stored.json),
-            }
-            if piece.len() >= PIECE_BYTES {
-                out.send(std::mem::take(&mut piece).into()).await?;
-            }
+        token => {
+            let invalid = || Status::bad_request("the continue token is not valid");
+            Some(read_token(token).ok_or_else(invalid)?)
         }
-        piece.extend(b"]}");
-        out.send(piece.into()).await
-    }))
+    };
+    let limit = request.number("limit")?.and_then(|limit| limit.try_into().ok());
+    let limit = limit.unwrap_or(usize::MAX);
+    let after = resume.as_ref().map(|(_, key)| key);
+    let (candidates, current) = store.with(view.kind, |collection| {
+        (view.candidates(collection, after, limit.saturating_add(1)), collection.version)
+    });
+    if matching == Some("Exact") && least.is_none_or(|version| version < current) {
+        return Err(Status::expired());
+    }
+    Ok(List {
+        store: store.clone(),
+        view,
+        version: resume.map_or(current.max(least.unwrap_or(0)), |(version, _)| version),
+        candidates: candidates.into_iter(),
+        wanted: limit,
+        last: None,
+        stage: Stage::Start,
+    })
 }
 
 fn read_token(token: &str) -> Option<(u64, Key)> {
@@ -175,14 +114,81 @@ fn read_token(token: &str) -> Option<(u64, Key)> {
     Some((version.parse().ok()?, Key::new(namespace, name)))
 }
 
-/// `whole` is whether the row carries the whole object, or only its metadata.
-fn row(kind: &Kind, stored: &Stored, whole: bool) -> Value {
-    let mut object: Value = stored.parse();
-    let cells = table::cells(kind.columns, &object);
-    if !whole {
-        let metadata = object["metadata"].take();
-        object = json!({"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1"});
-        object["metadata"] = metadata;
+#[derive(PartialEq)]
+enum Stage {
+    Start,
+    Items,
+    Ended,
+}
+
+struct List {
+    store: Store,
+    view: View,
+    version: u64,
+    candidates: vec::IntoIter<Candidate>,
+    /// How many more items fit in this page.
+    wanted: usize,
+    /// The last item so far.
+    last: Option<Arc<Key>>,
+    stage: Stage,
+}
+
+impl List {
+    /// Empty if a slice of work has found no item.
+    fn next_piece(&mut self) -> Vec<u8> {
+        let started = Instant::now();
+        let mut piece = Vec::new();
+        if self.stage == Stage::Start {
+            self.view.write_list_start(&mut piece);
+            self.stage = Stage::Items;
+        }
+        loop {
+            let Some(candidate) = self.candidates.next() else { return self.end(piece, None) };
+            if let Some(stored) = candidate.resolve(&self.store, self.view.kind)
+                && self.view.includes(&stored)
+            {
+                if self.wanted == 0 {
+                    let last = self.last.take();
+                    return self.end(piece, last);
+                }
+                self.wanted -= 1;
+                if self.last.replace(stored.key.clone()).is_some() {
+                    piece.push(b',');
+                }
+                self.view.write_item(&mut piece, &stored, &OnceLock::new());
+            }
+            if !has_room(&piece, started) {
+                return piece;
+            }
+        }
     }
-    json!({"cells": cells, "object": object})
+
+    /// The metadata comes last, since only then is it known whether another page follows.
+    fn end(&mut self, mut piece: Vec<u8>, continue_after: Option<Arc<Key>>) -> Vec<u8> {
+        let mut metadata = json!({"resourceVersion": self.version.to_string()});
+        if let Some(key) = continue_after {
+            let token = format!("{}/{}/{}", self.version, key.namespace, key.name);
+            metadata["continue"] = BASE64.encode(token).into();
+        }
+        piece.extend(format!(r#"],"metadata":{metadata}}}"#).as_bytes());
+        self.stage = Stage::Ended;
+        piece
+    }
+}
+
+struct Listing {
+    list: List,
+    ticket: Ticket,
+}
+
+impl Source for Listing {
+    async fn next(&mut self) -> Option<Bytes> {
+        while self.list.stage != Stage::Ended {
+            let piece = self.ticket.produce(|| self.list.next_piece()).await;
+            if !piece.is_empty() {
+                return Some(piece);
+            }
+        }
+        None
+    }
 }

@@ -20,8 +20,12 @@ pub enum Schema {
     MicroTime,
     Quantity,
     Base64,
-    List(&'static Schema),
-    Map(&'static Schema),
+    /// With the most items that it may have.
+    List(usize, &'static Schema),
+    /// With the most entries that it may have.
+    Map(usize, &'static Schema),
+    /// A field that Kubernetes serves even when it is empty, and that typed clients rely on.
+    Always(&'static Schema),
     Object(&'static [Fields]),
 }
 
@@ -46,17 +50,16 @@ impl Schema {
                 *value = number.to_string().into();
                 return self.conform(value, unknown);
             }
-            (Self::Quantity, Value::String(text)) => {
-                Quantity::parse(text.strip_prefix('-').unwrap_or(text)).is_some()
-            }
+            (Self::Quantity, Value::String(text)) => Quantity::is_well_formed(text),
             (Self::Base64, Value::String(text)) => BASE64_STANDARD.decode(text).is_ok(),
-            (Self::List(schema), Value::Array(items)) => {
+            (Self::Always(schema), _) => return schema.conform(value, unknown),
+            (Self::List(_, schema), Value::Array(items)) => {
                 return items
                     .iter_mut()
                     .enumerate()
                     .try_for_each(|(index, item)| schema.within(&index, item, unknown));
             }
-            (Self::Map(schema), Value::Object(entries)) => {
+            (Self::Map(_, schema), Value::Object(entries)) => {
                 return entries
                     .iter_mut()
                     .try_for_each(|(key, entry)| schema.within(key, entry, unknown));
@@ -73,6 +76,59 @@ impl Schema {
         }
     }
 
+    /// Fails if a list or map has grown past its limit, plus `headroom`. One that is over the limit
+    /// already may stay so. Both values conform, and `old` is null where there was none.
+    pub fn check_lengths(
+        &self,
+        new: &Value,
+        old: &Value,
+        headroom: usize,
+    ) -> Result<(), FieldError> {
+        let check = |length: usize, old_length: Option<usize>, limit: usize| {
+            if length <= (limit + headroom).max(old_length.unwrap_or(0)) {
+                return Ok(());
+            }
+            Err(FieldError::new("", format!("must have at most {limit} items")))
+        };
+        match (self, new) {
+            (Self::Always(schema), _) => schema.check_lengths(new, old, headroom),
+            (Self::Map(limit, _), Value::Object(entries)) => {
+                check(entries.len(), old.as_object().map(Map::len), *limit)
+            }
+            (Self::List(limit, schema), Value::Array(items)) => {
+                check(items.len(), old.as_array().map(Vec::len), *limit)?;
+                items.iter().enumerate().try_for_each(|(index, item)| {
+                    schema
+                        .check_lengths(item, &old[index], headroom)
+                        .map_err(|error| error.under(&index))
+                })
+            }
+            (Self::Object(fields), Value::Object(entries)) => {
+                entries.iter().try_for_each(|(name, value)| {
+                    let Some(schema) = schema_of(fields, name) else { return Ok(()) };
+                    schema
+                        .check_lengths(value, &old[name], headroom)
+                        .map_err(|error| error.under(name))
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What Go's zero value of this type is in JSON.
+    fn zero(&self) -> Value {
+        match self {
+            Self::Always(schema) => schema.zero(),
+            Self::Number => 0.into(),
+            Self::Object(fields) => {
+                let mut entries = Map::new();
+                add_missing(fields, &mut entries);
+                entries.into()
+            }
+            _ => "".into(),
+        }
+    }
+
     /// Conforms a part of something, and puts the part's `name` before the paths that it gives.
     fn within(
         &self,
@@ -84,7 +140,7 @@ impl Schema {
         let under = |path: &str| format!("{name}.{path}").trim_end_matches('.').to_owned();
         let result = self.conform(value, unknown);
         unknown[known..].iter_mut().for_each(|path| *path = under(path));
-        result.map_err(|error| FieldError::new(under(&error.field), error.why))
+        result.map_err(|error| error.under(name))
     }
 
     fn description(&self) -> &'static str {
@@ -96,8 +152,9 @@ impl Schema {
             Self::MicroTime => "an RFC 3339 time with six fractional digits",
             Self::Quantity => "a quantity such as 4 or 16Gi",
             Self::Base64 => "base64",
-            Self::List(_) => "a list",
-            Self::Map(_) | Self::Object(_) => "an object",
+            Self::Always(schema) => schema.description(),
+            Self::List(..) => "a list",
+            Self::Map(..) | Self::Object(_) => "an object",
         }
     }
 }
@@ -113,6 +170,20 @@ fn rewrite(text: &mut String, format: fn(Timestamp) -> String) -> bool {
     true
 }
 
+fn schema_of<'a>(fields: &'a [Fields], name: &str) -> Option<&'a Schema> {
+    fields.iter().find(|(names, _)| names.contains(&name)).map(|(_, schema)| schema)
+}
+
+fn add_missing(fields: &[Fields], entries: &mut Map<String, Value>) {
+    for (names, schema) in fields.iter().filter(|(_, schema)| matches!(schema, Schema::Always(_))) {
+        for &name in *names {
+            if !entries.contains_key(name) {
+                entries.insert(name.into(), schema.zero());
+            }
+        }
+    }
+}
+
 fn conform_fields(
     fields: &[Fields],
     entries: &mut Map<String, Value>,
@@ -120,8 +191,7 @@ fn conform_fields(
 ) -> Result<(), FieldError> {
     let mut result = Ok(());
     entries.retain(|name, value| {
-        let Some((_, schema)) = fields.iter().find(|(names, _)| names.contains(&name.as_str()))
-        else {
+        let Some(schema) = schema_of(fields, name) else {
             if unknown.len() < 8 {
                 unknown.push(name.clone());
             }
@@ -139,5 +209,6 @@ fn conform_fields(
             _ => true,
         }
     });
+    add_missing(fields, entries);
     result
 }

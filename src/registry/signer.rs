@@ -9,6 +9,7 @@ use crate::{
     model::{
         meta::whole_seconds,
         names::NodeName,
+        problem::Problem,
         signing::{CLIENT_SIGNER, SERVING_SIGNER, SigningRequest},
         user::NODES_GROUP,
     },
@@ -25,6 +26,15 @@ pub struct Signer<'a> {
     pub own_names: &'a [String],
     /// Whether the Node of a name is Ready.
     pub is_live: &'a dyn Fn(&str) -> bool,
+    /// Records that a user gets a certificate, and gives the time to issue it at.
+    pub issue_time: &'a dyn Fn(&str) -> Result<Timestamp, SignError>,
+}
+
+/// Why no decision could be made. The request is not stored.
+pub enum SignError {
+    /// The caller's credential has just been revoked.
+    Revoked,
+    Database(Problem),
 }
 
 pub fn parse(base64: &str) -> Option<ParsedCsr> {
@@ -48,7 +58,7 @@ fn evaluate(signer: &Signer, object: &SigningRequest, request: &ParsedCsr) -> De
     let own = object.spec.username == request.user;
     match (object.spec.signer_name.as_str(), &request.names[..]) {
         (CLIENT_SIGNER, []) if !own && is_live(node) => Decision::Refuse(
-            "that Node is live; if its host is gone or has left, delete the Node first",
+            "that Node is live; set node.name, or if its host is gone or has left, delete the Node first",
         ),
         (CLIENT_SIGNER, []) => Decision::Sign,
         (SERVING_SIGNER, [_, ..]) if !own => {
@@ -69,13 +79,13 @@ fn evaluate(signer: &Signer, object: &SigningRequest, request: &ParsedCsr) -> De
     }
 }
 
-pub fn decide(signer: &Signer, stored: &mut Value) {
+pub fn decide(signer: &Signer, stored: &mut Value) -> Result<(), SignError> {
     let Some(object) =
         SigningRequest::deserialize(&*stored).ok().filter(SigningRequest::is_pending)
     else {
-        return;
+        return Ok(());
     };
-    let Some(request) = parse(&object.spec.request) else { return };
+    let Some(request) = parse(&object.spec.request) else { return Ok(()) };
     let now = Timestamp::now();
     let life = object
         .spec
@@ -83,10 +93,11 @@ pub fn decide(signer: &Signer, stored: &mut Value) {
         .map_or(YEAR, |seconds| SignedDuration::from_secs(seconds.into()).min(YEAR));
     let grant = Grant { user: &request.user, group: NODES_GROUP, names: &request.names, life };
     let signed = match evaluate(signer, &object, &request) {
-        Decision::Wait => return,
+        Decision::Wait => return Ok(()),
         Decision::Refuse(why) => Err(why.to_owned()),
         Decision::Sign => {
-            signer.authority.sign(&request.key, grant, now).map_err(|error| error.to_string())
+            let time = (signer.issue_time)(&request.user)?;
+            signer.authority.sign(&request.key, grant, time).map_err(|error| error.to_string())
         }
     };
     let approved = object.condition("Approved").is_some();
@@ -117,4 +128,5 @@ pub fn decide(signer: &Signer, stored: &mut Value) {
         .map(|old| json!(old))
         .chain(decision.map(condition))
         .collect();
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! A request's failure, as the `Status` object that Kubernetes clients understand.
 
+use std::time::Duration;
+
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
@@ -35,6 +37,7 @@ impl Status {
             422 => "Invalid",
             429 => "TooManyRequests",
             503 => "ServiceUnavailable",
+            504 => "Timeout",
             _ => "InternalError",
         };
         Self { code, reason, message: one_line(message.as_ref(), 2048), details: json!({}) }
@@ -46,6 +49,36 @@ impl Status {
 
     pub fn forbidden(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn unauthorized() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized")
+    }
+
+    pub fn not_allowed(message: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
+    }
+
+    pub fn expired() -> Self {
+        Self::new(StatusCode::GONE, "too old resource version: list again")
+    }
+
+    /// Clients know this one by its cause, and list again with no version.
+    pub fn version_too_large() -> Self {
+        let message = "Too large resource version";
+        let details =
+            json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": message}]});
+        Self { details, ..Self::new(StatusCode::GATEWAY_TIMEOUT, message) }
+    }
+
+    pub fn too_many_requests(message: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, message).retry_after(Duration::ZERO)
+    }
+
+    /// Rounds `wait` up to whole seconds.
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.details["retryAfterSeconds"] = (wait.as_secs() + 1).into();
+        self
     }
 
     pub fn out_of_scope(what: &str) -> Self {
@@ -102,8 +135,8 @@ impl Status {
 
     pub fn reply(&self) -> Reply {
         let mut reply = json_reply(self.code, &self.object());
-        if self.code == StatusCode::TOO_MANY_REQUESTS {
-            reply.headers_mut().insert(hyper::header::RETRY_AFTER, 5.into());
+        if let Some(seconds) = self.details["retryAfterSeconds"].as_u64() {
+            reply.headers_mut().insert(hyper::header::RETRY_AFTER, seconds.into());
         }
         reply
     }

@@ -69,10 +69,8 @@ pub fn age(time: &Value) -> String {
     }
 }
 
-/// A Table with no metadata or rows yet.
-pub fn heading(columns: &[Column]) -> Value {
-    let definitions: Vec<_> = columns.iter().map(Column::definition).collect();
-    json!({"kind": "Table", "apiVersion": "meta.k8s.io/v1", "columnDefinitions": definitions})
+pub fn definitions(columns: &[Column]) -> Value {
+    columns.iter().map(Column::definition).collect()
 }
 
 pub fn cells(columns: &[Column], object: &Value) -> Value {

@@ -1,4 +1,9 @@
 //! Create, update, patch and delete. Each reads, decides, and starts again if another came first.
+//!
+//! An object is parsed only within one call of [`Job::decide`], and never across a wait. So there
+//! is at most one set of parsed copies for each thread.
+
+use std::sync::Arc;
 
 use hyper::{StatusCode, body::Bytes};
 use jiff::Timestamp;
@@ -6,95 +11,231 @@ use serde_json::{Value, json};
 
 use super::{
     admission::{Edit, Form, is_plain_merge},
-    collection::{Key, Stored},
+    authenticator::Credential,
+    body,
+    budget::Ticket,
     context::Registry,
     field::{items, text},
     kind::{Kind, Subresource},
     kinds,
+    limits::Role,
+    policy::Verb,
     request::Request,
-    signer::Signer,
+    scale,
+    signer::{SignError, Signer},
     status::{Result, Status},
     store::{Effect, Store, Write},
+    stored::{Key, Stored},
 };
 use crate::{
     model::{meta::whole_seconds, user::User},
     plan::adoption,
 };
 
-/// Returns the status code, and the object as it is now stored.
-pub async fn edit(
-    registry: &Registry,
-    user: &User,
-    request: &Request,
-    kind: &'static Kind,
-    body: Value,
-) -> Result<(StatusCode, Bytes)> {
-    let form = match request.asked.verb.as_str() {
-        _ if request.asked.subresource == "scale" => Form::Patch,
-        "create" => Form::Create,
-        "update" => Form::Replace,
-        _ => Form::Patch,
-    };
-    if request.media_type().contains("strategic") && !is_plain_merge(&body) {
-        return Err(Status::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "the registry merges no lists: use a merge patch, with --type=merge",
-        ));
+/// A write with more bytes than this to parse is decided in a pool.
+const INLINE_BYTES: usize = 64 << 10;
+/// An administrator's update may go this far past the limits on an object, so that no node can
+/// fill its Node until a cordon or a set's label does not fit.
+const HEADROOM_BYTES: usize = 64 << 10;
+const HEADROOM_ITEMS: usize = 64;
+
+/// A write, as it has arrived.
+pub struct Job {
+    pub registry: Registry,
+    pub credential: Credential,
+    pub user: User,
+    pub request: Request,
+    pub kind: &'static Kind,
+    pub body: Vec<u8>,
+}
+
+enum Decision {
+    /// A dry run, or a write that changes nothing.
+    Answer(StatusCode, Bytes),
+    Write(StatusCode, Write),
+    /// The generated name is taken.
+    Retry,
+}
+
+/// Returns the status code and the body of the answer.
+pub async fn write(job: Job, ticket: &mut Ticket) -> Result<(StatusCode, Bytes)> {
+    let job = Arc::new(job);
+    let Job { registry, request, kind, .. } = &*job;
+    let stored_bytes = || registry.store.get(kind, &request.key()).map_or(0, |old| old.json.len());
+    ticket.reserve(stored_bytes())?;
+    ticket.count_write(job.body.len().max(stored_bytes()))?;
+    if request.asked.verb == Verb::Create && kind.expiry.is_some() && ticket.role() == Role::Node {
+        ticket.count_creation()?;
     }
-    let strict = request.parameter("fieldValidation") == "Strict";
-    let edit = Edit {
-        user,
-        kind,
-        key: request.key(),
-        subresource: request.asked.subresource.parse::<Subresource>().ok(),
-        form,
-        body,
-        strict,
-    };
     loop {
-        let stored = registry.store.get(kind, &edit.key);
+        let shared = job.clone();
+        let decide = move || shared.decide();
+        let decision = if kind.sign.is_some() {
+            ticket.work_in(&registry.signing, decide).await?
+        } else if job.body.len() + stored_bytes() > INLINE_BYTES {
+            ticket.work_in(&registry.parsing, decide).await?
+        } else {
+            ticket.work(decide).await?
+        };
+        let (code, json) = match decision {
+            Decision::Retry => continue,
+            Decision::Answer(code, json) => (code, json),
+            Decision::Write(code, write) => match commit(&registry.store, write).await? {
+                Some(json) => (code, json),
+                None => continue,
+            },
+        };
+        if request.subresource() == Some(Subresource::Scale) {
+            return Ok((code, ticket.work(|| scale::of(&json)).await));
+        }
+        return Ok((code, json));
+    }
+}
+
+impl Job {
+    /// Blocks if the kind is signed.
+    fn decide(&self) -> Result<Decision> {
+        let is_dry_run = self.request.choice("dryRun", &["All"])?.is_some();
+        let body = body::parse(&self.request, &self.body)?;
+        let stored = self.registry.store.get(self.kind, &self.request.key());
+        if self.request.asked.verb == Verb::Delete {
+            let stored = stored.ok_or_else(|| self.not_found())?;
+            return self.delete(&stored, &body, is_dry_run);
+        }
+        self.edit(stored, body, is_dry_run)
+    }
+
+    fn not_found(&self) -> Status {
+        Status::not_found(self.kind, &self.request.asked.name)
+    }
+
+    fn read_edit(&self, body: Value, headroom: usize) -> Result<Edit<'_>> {
+        let request = &self.request;
+        let subresource = request.subresource();
+        let (form, body) = match request.asked.verb {
+            verb if subresource == Some(Subresource::Scale) => {
+                (Form::Patch, scale::patch(verb, &body))
+            }
+            Verb::Create => (Form::Create, body),
+            Verb::Update => (Form::Replace, body),
+            _ => (Form::Patch, body),
+        };
+        if request.media_type() == body::STRATEGIC_MERGE_PATCH && !is_plain_merge(&body) {
+            return Err(Status::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "the registry merges no lists: use a merge patch, with --type=merge",
+            ));
+        }
+        let validation = request.choice("fieldValidation", &["Ignore", "Warn", "Strict"])?;
+        Ok(Edit {
+            user: &self.user,
+            kind: self.kind,
+            key: request.key(),
+            subresource,
+            form,
+            body,
+            strict: validation == Some("Strict"),
+            headroom,
+        })
+    }
+
+    fn edit(
+        &self,
+        mut stored: Option<Arc<Stored>>,
+        body: Value,
+        is_dry_run: bool,
+    ) -> Result<Decision> {
+        let kind = self.kind;
+        let role = Role::of(&self.user);
+        let has_headroom = role == Role::Admin && stored.is_some();
+        let edit = self.read_edit(body, if has_headroom { HEADROOM_ITEMS } else { 0 })?;
         let old = stored.as_deref().map(Stored::parse::<Value>);
-        let (code, mut object) = match &old {
-            Some(old) => (StatusCode::OK, edit.updated(old)?),
-            None if form == Form::Create || form == Form::Replace && kind.create_on_update => {
-                (StatusCode::CREATED, edit.created(Timestamp::now())?)
+        let (code, mut object) = match (&old, edit.form) {
+            (Some(old), _) => (StatusCode::OK, edit.updated(old)?),
+            (None, Form::Patch) => return Err(self.not_found()),
+            (None, Form::Replace) if !kind.create_on_update => {
+                return edit.proposal(None).and(Err(self.not_found()));
             }
-            None if form == Form::Replace => {
-                return edit.proposal(None).and(Err(Status::not_found(kind, &edit.key.name)));
-            }
-            None => return Err(Status::not_found(kind, &edit.key.name)),
+            (None, _) => (StatusCode::CREATED, edit.created(Timestamp::now())?),
         };
-        if let Some(sign) = kind.sign {
-            let own = registry.certificates.borrow().clone();
-            let is_live = |name: &str| {
-                let node = registry.store.get(&kinds::NODES, &Key::new("", name));
-                node.is_some_and(|node| adoption::is_live(&node.parse()))
-            };
-            sign(
-                &Signer { authority: &own.authority, own_names: &own.names, is_live: &is_live },
-                &mut object,
-            );
-        }
-        let key = Key::new(&edit.key.namespace, text(&object["metadata"]["name"]));
-        if old.is_none() && registry.store.get(kind, &key).is_some() {
-            if edit.body["metadata"]["name"].is_null() {
-                continue;
+        if old.is_none() {
+            let key = Key::new(&edit.key.namespace, text(&object["metadata"]["name"]));
+            stored = self.registry.store.get(kind, &key);
+            if stored.as_ref().is_some_and(|taken| !(kind.supersedes)(&object, &taken.json)) {
+                if edit.body["metadata"]["name"].is_null() {
+                    return Ok(Decision::Retry);
+                }
+                return Err(Status::exists(kind, &key.name));
             }
-            return Err(Status::exists(kind, &key.name));
         }
-        if old.as_ref() == Some(&object) || !request.parameter("dryRun").is_empty() {
-            return Ok((code, object.to_string().into()));
+        if !is_dry_run {
+            self.sign(&mut object)?;
         }
-        let write = Write {
-            kind,
-            key,
-            basis: stored.map(|stored| stored.version),
-            effect: effect(kind, &object, old.as_ref()),
-            object,
+        if is_dry_run || old.as_ref() == Some(&object) {
+            return Ok(Decision::Answer(code, object.to_string().into()));
+        }
+        let new = Stored::new(kind, &object, 0);
+        let effect = effect(kind, &object, old.as_ref());
+        let limit = kind.max_bytes + if has_headroom { HEADROOM_BYTES } else { 0 };
+        let old_size = stored.as_deref().map_or(0, Stored::size);
+        if new.size() > limit.max(old_size) && effect != Effect::Delete {
+            let why = format!("a {} may have at most {} bytes", kind.name, kind.max_bytes);
+            return Err(Status::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        let basis = stored.map(|stored| stored.version);
+        Ok(Decision::Write(
+            code,
+            Write { kind, basis, object: new, effect, quota: role.limits().quota },
+        ))
+    }
+
+    fn sign(&self, object: &mut Value) -> Result<()> {
+        let Some(sign) = self.kind.sign else { return Ok(()) };
+        let Registry { store, authenticator, certificates, .. } = &self.registry;
+        let own = certificates.borrow().clone();
+        let is_live = |name: &str| {
+            let node = store.get(&kinds::NODES, &Key::new("", name));
+            node.is_some_and(|node| adoption::is_live(&node.parse()))
         };
-        if let Some(written) = commit(&registry.store, write).await? {
-            return Ok((code, written));
+        let issue_time = |user: &str| {
+            let time = authenticator.issue_time(user, &self.credential);
+            time.map_err(SignError::Database)?.ok_or(SignError::Revoked)
+        };
+        let signer = Signer {
+            authority: &own.authority,
+            own_names: &own.names,
+            is_live: &is_live,
+            issue_time: &issue_time,
+        };
+        sign(&signer, object).map_err(|error| match error {
+            SignError::Revoked => Status::unauthorized(),
+            SignError::Database(problem) => {
+                Status::new(StatusCode::INTERNAL_SERVER_ERROR, problem.cause)
+            }
+        })
+    }
+
+    fn delete(&self, stored: &Stored, options: &Value, is_dry_run: bool) -> Result<Decision> {
+        let mut object: Value = stored.parse();
+        let metadata = &mut object["metadata"];
+        let is_unmet = |field: &str| {
+            let expected = options["preconditions"][field].as_str();
+            expected.is_some_and(|expected| metadata[field] != expected)
+        };
+        if is_unmet("uid") || is_unmet("resourceVersion") {
+            return Err(Status::conflict(self.kind, &stored.key.name));
         }
+        let is_dry_run = is_dry_run || items(&options["dryRun"]).next().is_some();
+        if is_dry_run || metadata.get("deletionTimestamp").is_some() {
+            return Ok(Decision::Answer(StatusCode::OK, stored.json.clone()));
+        }
+        let write = if metadata.get("finalizers").is_some() {
+            metadata["deletionTimestamp"] = json!(whole_seconds(Timestamp::now()));
+            Write::over(self.kind, stored, Stored::new(self.kind, &object, 0), Effect::Save)
+        } else {
+            Write::over(self.kind, stored, stored.clone(), Effect::Delete)
+        };
+        Ok(Decision::Write(StatusCode::OK, write))
     }
 }
 
@@ -108,63 +249,26 @@ fn effect(kind: &Kind, new: &Value, old: Option<&Value>) -> Effect {
     }
 }
 
-pub async fn delete(
-    store: &Store,
-    request: &Request,
-    kind: &'static Kind,
-    options: &Value,
-) -> Result<(StatusCode, Bytes)> {
-    let key = request.key();
-    loop {
-        let stored = store.get(kind, &key).ok_or_else(|| Status::not_found(kind, &key.name))?;
-        let mut object: Value = stored.parse();
-        let metadata = &mut object["metadata"];
-        let unmet = |field: &str| {
-            options["preconditions"][field]
-                .as_str()
-                .is_some_and(|expected| metadata[field] != expected)
-        };
-        if unmet("uid") || unmet("resourceVersion") {
-            return Err(Status::conflict(kind, &key.name));
-        }
-        if metadata.get("deletionTimestamp").is_some()
-            || options["dryRun"].is_array()
-            || !request.parameter("dryRun").is_empty()
-        {
-            return Ok((StatusCode::OK, stored.json.clone()));
-        }
-        let effect =
-            if metadata.get("finalizers").is_some() { Effect::Save } else { Effect::Delete };
-        if effect == Effect::Save {
-            metadata["deletionTimestamp"] = json!(whole_seconds(Timestamp::now()));
-        }
-        if let Some(written) = commit(store, Write::over(kind, &stored, object, effect)).await? {
-            return Ok((StatusCode::OK, written));
-        }
-    }
-}
-
-/// Also takes a deleted Node's Lease away. `None` means that the basis is stale.
+/// Also deletes the dependent of a deleted object. `None` means that the basis is stale.
 async fn commit(store: &Store, write: Write) -> Result<Option<Bytes>> {
     let kind = write.kind;
     let effect = write.effect;
-    let owner = write.object["metadata"]["uid"].clone();
     let Some(written) = store.write(write).await? else { return Ok(None) };
     if effect == Effect::Delete
         && let Some(dependent) = &kind.dependent
-        && let Some(lease) =
+        && let Some(stored) =
             store.get(dependent.kind, &Key::new(dependent.namespace, &written.key.name))
-        && items(&lease.parse::<Value>()["metadata"]["ownerReferences"])
-            .any(|reference| reference["uid"] == owner)
+        && is_owned_by(&stored, &written)
     {
-        remove(store, dependent.kind, &lease).await;
+        store.remove(dependent.kind, &stored).await;
     }
     Ok(Some(written.json.clone()))
 }
 
-/// Deletes an object of the registry's own accord, unless it has just changed.
-pub async fn remove(store: &Store, kind: &'static Kind, stored: &Stored) {
-    let write = Write::over(kind, stored, stored.parse(), Effect::Delete);
-    // The store has reported any failure.
-    let _ = store.write(write).await;
+fn is_owned_by(dependent: &Stored, owner: &Stored) -> bool {
+    let metadata = |stored: &Stored| {
+        serde_json::from_slice::<Value>(stored.metadata_json()).unwrap_or_default()
+    };
+    let owner = metadata(owner);
+    items(&metadata(dependent)["ownerReferences"]).any(|reference| reference["uid"] == owner["uid"])
 }

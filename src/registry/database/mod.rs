@@ -1,28 +1,32 @@
 //! The one SQLite file that holds all of a registry: its objects, its CA, tokens and revocations.
 //!
 //! The server is the only writer of objects. Commands open the same file for the rest, so they
-//! work whether it runs or not.
+//! work whether it runs or not. Every method blocks.
+
+mod credentials;
+mod objects;
+mod reserve;
 
 use std::{
-    collections::HashMap,
     fmt::Display,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use jiff::{SignedDuration, Timestamp};
-use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, params, types::FromSql};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params, types::FromSql};
 
+pub use self::objects::Row;
+use self::reserve::Reserve;
 use crate::{
-    model::{
-        problem::{Problem, Reason},
-        token::Token,
-    },
+    model::problem::{Problem, Reason},
     pki::{authority::Authority, issue::PrivateKey},
     runtime::state::StateDir,
 };
 
 pub const FILE: &str = "registry.db";
+/// A new database has this name until it is whole, so that an empty [`FILE`] is always damage.
+const DRAFT: &str = ".founding";
 /// The registry's own certificates start this early, so that a host whose clock is behind accepts
 /// them.
 pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -38,254 +42,208 @@ const SCHEMA: &str = "
 pub struct Database {
     connection: Connection,
     path: PathBuf,
+    reserve: Reserve,
 }
 
-/// With no `json`, it is deleted.
-pub struct Row {
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    pub version: u64,
-    pub json: Option<hyper::body::Bytes>,
-}
-
-fn problem(path: &Path, error: impl Display) -> Problem {
+fn unusable(path: &Path, error: impl Display) -> Problem {
     let remedy = "Check that its disk has room, and that this user may write it. If it is \
                   damaged, restore a backup.";
     Problem::new(Reason::Database, format!("Cannot use {}: {error}", path.display()), remedy)
 }
 
+fn damaged(path: &Path, how: impl Display) -> Problem {
+    let folder = path.parent().unwrap_or(path).display();
+    let remedy = format!(
+        "To restore a backup, empty {folder} and copy the backup there as {FILE}. With the folder \
+         left empty, a new registry is founded, and every host must join again."
+    );
+    Problem::new(Reason::Database, format!("{} is damaged: {how}", path.display()), remedy)
+}
+
+fn explain(path: &Path, error: rusqlite::Error) -> Problem {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(path, error),
+        _ => unusable(path, error),
+    }
+}
+
+/// Fails if the folder shows that it has had a registry, or was meant to get a backup.
+fn check_unused(folder: &StateDir) -> Result<(), Problem> {
+    let files: Vec<PathBuf> = std::fs::read_dir(folder.path())
+        .map_err(|error| folder.problem(&error))?
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
+    let with_extension = |wanted: &[&str]| {
+        files.iter().find(|path| wanted.iter().any(|end| path.extension() == Some(end.as_ref())))
+    };
+    if let Some(other) = with_extension(&["db"]) {
+        return Err(Problem::new(
+            Reason::Database,
+            format!("There is no {FILE}, and {} may be a backup", other.display()),
+            format!("Rename it to {FILE}, or move it away to found a new registry."),
+        ));
+    }
+    if let Some(trace) = with_extension(&["db-wal", "kubeconfig"]) {
+        let how = format!("it is missing, though {} is there", trace.display());
+        return Err(damaged(&folder.file(FILE), how));
+    }
+    Ok(())
+}
+
 impl Database {
     /// Founds a registry if the folder has none. The caller holds the folder's lock.
     pub fn open_or_create(folder: &StateDir) -> Result<Self, Problem> {
-        if !folder.file(FILE).exists() {
-            let mut files = std::fs::read_dir(folder.path())
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            if let Some(other) =
-                files.find(|path| path.extension().is_some_and(|extension| extension == "db"))
-            {
-                let cause = format!("There is no {FILE}, and {} may be a backup", other.display());
-                return Err(Problem::new(
-                    Reason::Database,
-                    cause,
-                    format!("Rename it to {FILE}, or move it away to found a new registry."),
-                ));
-            }
-            tracing::info!("Founding a registry, with a new CA, in {}.", folder.path().display());
-            // SQLite gives its other files this one's mode.
-            folder.write(FILE, b"")?;
+        if !folder.file(FILE).try_exists().map_err(|error| folder.problem(&error))? {
+            check_unused(folder)?;
+            Self::found(folder)?;
         }
-        let mut database = Self::connect(folder.file(FILE))?;
-        if database.with(|c| {
-            c.query_row("SELECT count(*) FROM sqlite_master", [], |row| row.get::<_, i64>(0))
-        })? == 0
-        {
-            let key = PrivateKey::generate()?.pem();
-            database.with(|connection| {
-                let founding = connection.transaction()?;
-                founding.execute_batch(SCHEMA)?;
-                founding.execute(
-                    "INSERT INTO settings VALUES ('ca_key', ?), ('founded', unixepoch())",
-                    [key],
-                )?;
-                founding.pragma_update(None, "user_version", FORMAT_VERSION)?;
-                founding.commit()
-            })?;
-        }
-        database.check_format()?;
-        database.with(|connection| connection.pragma_update(None, "journal_mode", "WAL"))?;
+        let mut database = Self::open(folder)?;
+        database.check_integrity()?;
+        database
+            .with_reserve(|connection| connection.pragma_update(None, "journal_mode", "WAL"))?;
         Ok(database)
     }
 
-    pub fn open(folder: &StateDir) -> Result<Self, Problem> {
-        if !folder.file(FILE).try_exists().map_err(|error| folder.problem(&error))? {
-            let remedy = "Start one with `hostlet registry serve`, or give the --state-dir that \
-                          it runs with.";
-            return Err(Problem::new(
-                Reason::NoRegistry,
-                format!("There is no registry in {}", folder.path().display()),
-                remedy,
-            ));
-        }
-        let mut database = Self::connect(folder.file(FILE))?;
-        database.check_format().map(|()| database)
+    fn found(folder: &StateDir) -> Result<(), Problem> {
+        tracing::info!("Founding a registry, with a new CA, in {}.", folder.path().display());
+        // SQLite gives its other files this one's mode.
+        folder.write(DRAFT, b"")?;
+        let key = PrivateKey::generate()?.pem();
+        Self::connect(folder.file(DRAFT), Reserve::of(folder))?.with(|connection| {
+            let founding = connection.transaction()?;
+            founding.execute_batch(SCHEMA)?;
+            founding.execute(
+                "INSERT INTO settings VALUES ('ca_key', ?), ('founded', unixepoch())",
+                [key],
+            )?;
+            founding.pragma_update(None, "user_version", FORMAT_VERSION)?;
+            founding.commit()
+        })?;
+        std::fs::rename(folder.file(DRAFT), folder.file(FILE))
+            .and_then(|()| std::fs::File::open(folder.path())?.sync_all())
+            .map_err(|error| folder.problem(&error))
     }
 
-    fn connect(path: PathBuf) -> Result<Self, Problem> {
-        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE);
-        let mut database =
-            Self { connection: connection.map_err(|error| problem(&path, error))?, path };
-        database.with(|connection| {
+    pub fn open(folder: &StateDir) -> Result<Self, Problem> {
+        let path = folder.file(FILE);
+        match path.metadata() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(Problem::new(
+                    Reason::NoRegistry,
+                    format!("There is no registry in {}", folder.path().display()),
+                    "Start one with `hostlet registry serve`, or give the --state-dir that it \
+                     runs with.",
+                ));
+            }
+            Err(error) => return Err(folder.problem(&error)),
+            // SQLite would take it for a new database, and delete the log beside it.
+            Ok(metadata) if metadata.len() == 0 => return Err(damaged(&path, "it is empty")),
+            Ok(_) => {}
+        }
+        let mut database = Self::connect(path, Reserve::of(folder))?;
+        database.check_format()?;
+        Ok(database)
+    }
+
+    fn connect(path: PathBuf, reserve: Reserve) -> Result<Self, Problem> {
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+            .map_err(|error| explain(&path, error))?;
+        let mut database = Self { connection, path, reserve };
+        // Even the first read takes room, for the index of the log.
+        database.with_reserve(|connection| {
             connection.busy_timeout(Duration::from_secs(10))?;
-            connection.pragma_update(None, "synchronous", "FULL")
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            connection.prepare("SELECT 1 FROM sqlite_master")?.exists([])
         })?;
         Ok(database)
     }
 
+    fn pragma<T: FromSql>(&mut self, name: &str) -> Result<T, Problem> {
+        self.with(|connection| connection.pragma_query_value(None, name, |row| row.get(0)))
+    }
+
     fn check_format(&mut self) -> Result<(), Problem> {
-        match self.with(|connection| {
-            connection.pragma_query_value(None, "user_version", |row| row.get(0))
-        })? {
+        match self.pragma("user_version")? {
             FORMAT_VERSION => Ok(()),
+            ..=0 => Err(damaged(&self.path, "it holds no registry")),
             other => {
                 let cause = format!(
                     "{} has format {other}, and this hostlet reads format {FORMAT_VERSION}",
                     self.path.display()
                 );
-                Err(Problem::new(
-                    Reason::Database,
-                    cause,
-                    "Run the hostlet that wrote it, or a later one.",
-                ))
+                let remedy = "Run the hostlet that wrote it, or a later one.";
+                Err(Problem::new(Reason::Database, cause, remedy))
             }
         }
+    }
+
+    /// Checks all but the content of the objects.
+    fn check_integrity(&mut self) -> Result<(), Problem> {
+        let verdict: String = self.pragma("integrity_check")?;
+        if verdict != "ok" {
+            return Err(damaged(&self.path, crate::model::text::one_line(&verdict, 200)));
+        }
+        self.revocations()?;
+        self.authority().map(drop)
+    }
+
+    /// Changes whenever another connection has written.
+    pub fn data_version(&mut self) -> Result<i64, Problem> {
+        self.pragma("data_version")
     }
 
     fn with<T>(
         &mut self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Problem> {
-        work(&mut self.connection).map_err(|error| problem(&self.path, error))
+        work(&mut self.connection).map_err(|error| explain(&self.path, error))
+    }
+
+    /// For work that must succeed on a full disk.
+    fn with_reserve<T>(
+        &mut self,
+        work: impl Fn(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Problem> {
+        let lacks_room = |error: &rusqlite::Error| {
+            let code = error.sqlite_error_code();
+            matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+        };
+        for _ in 0..reserve::STEPS {
+            match work(&mut self.connection) {
+                Err(error) if lacks_room(&error) && self.reserve.release().is_ok() => {}
+                result => return result.map_err(|error| explain(&self.path, error)),
+            }
+        }
+        self.with(work)
     }
 
     pub fn setting<T: FromSql>(&mut self, name: &str) -> Result<Option<T>, Problem> {
-        self.with(|c| {
-            c.query_row("SELECT value FROM settings WHERE name = ?", [name], |row| row.get(0))
-                .optional()
-        })
-    }
-
-    pub fn set(&mut self, name: &str, value: impl ToSql) -> Result<(), Problem> {
-        self.with(|c| {
-            c.execute("REPLACE INTO settings VALUES (?, ?)", params![name, value]).map(drop)
-        })
-    }
-
-    pub fn authority(&mut self) -> Result<Authority, Problem> {
-        let key = PrivateKey::from_pem(&self.setting::<String>("ca_key")?.unwrap_or_default())?;
-        let founded =
-            Timestamp::from_second(self.setting("founded")?.unwrap_or(0)).unwrap_or_default();
-        Ok(Authority::new(key, founded.min(Timestamp::now()) - CLOCK_SLACK, Timestamp::now())?)
-    }
-
-    pub fn each_object(&mut self, mut visit: impl FnMut(Row)) -> Result<(), Problem> {
         self.with(|connection| {
-            let mut query =
-                connection.prepare("SELECT kind, namespace, name, version, json FROM objects")?;
-            let mut rows = query.query([])?;
-            while let Some(row) = rows.next()? {
-                let version = row.get::<_, i64>(3)?.cast_unsigned();
-                let json = Some(row.get::<_, Vec<u8>>(4)?.into());
-                visit(Row {
-                    kind: row.get(0)?,
-                    namespace: row.get(1)?,
-                    name: row.get(2)?,
-                    version,
-                    json,
-                });
-            }
-            Ok(())
+            let query = "SELECT value FROM settings WHERE name = ?";
+            connection.query_row(query, [name], |row| row.get(0)).optional()
         })
     }
 
-    /// Returns when all of `rows`, and that `version` has been reached, are on the disk.
-    pub fn commit(&mut self, rows: &[Row], version: u64) -> Result<(), Problem> {
+    /// Writes nothing if the setting has that value already.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Problem> {
+        if self.setting::<String>(name)?.as_deref() == Some(value) {
+            return Ok(());
+        }
         self.with(|connection| {
-            let batch = connection.transaction()?;
-            for Row { kind, namespace, name, version, json } in rows {
-                match json.as_deref() {
-                    Some(json) => batch
-                        .prepare_cached(
-                            "INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO \
-                             UPDATE SET version = ?4, json = ?5",
-                        )?
-                        .execute(params![kind, namespace, name, version.cast_signed(), json])?,
-                    None => batch
-                        .prepare_cached(
-                            "DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
-                        )?
-                        .execute([kind, namespace, name])?,
-                };
-            }
-            batch
-                .prepare_cached("REPLACE INTO settings VALUES ('version', ?)")?
-                .execute([version.cast_signed()])?;
-            batch.commit()
-        })
-    }
-
-    pub fn add_token(&mut self, token: &Token, expires: Timestamp) -> Result<(), Problem> {
-        self.with(|connection| {
-            connection.execute("DELETE FROM tokens WHERE expires <= unixepoch()", [])?;
             connection
-                .execute(
-                    "INSERT INTO tokens VALUES (?, ?)",
-                    params![token.expose(), expires.as_second()],
-                )
+                .execute("REPLACE INTO settings VALUES (?, ?)", params![name, value])
                 .map(drop)
         })
     }
 
-    /// Those that have not expired.
-    pub fn tokens(&mut self) -> Result<Vec<Token>, Problem> {
-        let texts: Vec<String> = self.with(|connection| {
-            connection
-                .prepare_cached("SELECT token FROM tokens WHERE expires > unixepoch()")?
-                .query_map([], |row| row.get(0))?
-                .collect()
-        })?;
-        Ok(texts.iter().filter_map(|text| text.parse().ok()).collect())
-    }
-
-    /// Returns whether there was such a token.
-    pub fn remove_token(&mut self, id: &str) -> Result<bool, Problem> {
-        self.with(|c| {
-            c.execute("DELETE FROM tokens WHERE substr(token, 1, 6) = ?", [id])
-                .map(|count| count > 0)
-        })
-    }
-
-    pub fn has_node(&mut self, name: &str) -> Result<bool, Problem> {
-        self.with(|c| {
-            c.prepare("SELECT 1 FROM objects WHERE kind = 'nodes' AND name = ?")?.exists([name])
-        })
-    }
-
-    /// Voids every certificate issued to `user` so far.
-    pub fn revoke(&mut self, user: &str) -> Result<(), Problem> {
-        // A second ahead, for one that is issued before the server has read this.
-        self.with(|c| {
-            c.execute("REPLACE INTO revocations VALUES (?, unixepoch() + 1)", [user]).map(drop)
-        })
-    }
-
-    /// For each user, the last second whose certificates are void.
-    pub fn revocations(&mut self) -> Result<HashMap<String, i64>, Problem> {
-        self.with(|c| {
-            c.prepare_cached("SELECT user, until FROM revocations")?
-                .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
-                .collect()
-        })
-    }
-
-    /// Writes a consistent copy, with mode 0600, whole or not at all.
-    pub fn back_up(&mut self, to: &Path) -> Result<(), Problem> {
-        let failed = |error: std::io::Error| {
-            Problem::new(
-                Reason::Backup,
-                format!("Cannot write {}: {error}", to.display()),
-                "Choose another file.",
-            )
-        };
-        let to = std::path::absolute(to).map_err(failed)?;
-        let draft = tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to)).map_err(failed)?;
-        self.with(|connection| {
-            connection.execute("VACUUM INTO ?", [draft.path().to_string_lossy()])
-        })?;
-        draft.as_file().sync_all().map_err(failed)?;
-        draft.persist_noclobber(&to).map(drop).map_err(|error| failed(error.error))
+    pub fn authority(&mut self) -> Result<Authority, Problem> {
+        let pem = self.setting::<String>("ca_key")?.unwrap_or_default();
+        let key = PrivateKey::from_pem(&pem)
+            .map_err(|_| damaged(&self.path, "the CA's key cannot be read"))?;
+        let founded = self.setting("founded")?.unwrap_or(0);
+        let founded = Timestamp::from_second(founded).unwrap_or_default();
+        let now = Timestamp::now();
+        Ok(Authority::new(key, founded.min(now) - CLOCK_SLACK, now)?)
     }
 }

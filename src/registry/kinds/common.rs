@@ -2,7 +2,7 @@
 
 use crate::registry::schema::{
     Fields,
-    Schema::{self, Flag, List, Map, Number, Object, Text, Time},
+    Schema::{self, Always, Flag, List, Map, Number, Object, Text, Time},
 };
 
 pub const TYPE: Fields = (&["kind", "apiVersion"], Text);
@@ -18,20 +18,22 @@ pub const METADATA: Fields = (
         (&["name", "generateName", "namespace", "uid", "resourceVersion"], Text),
         (&["generation"], Number),
         (&["creationTimestamp", "deletionTimestamp"], Time),
-        (&["labels", "annotations"], Map(&Text)),
-        (&["finalizers"], List(&Text)),
-        (&["ownerReferences"], List(&OWNER_REFERENCE)),
+        (&["labels", "annotations"], Map(4096, &Text)),
+        (&["finalizers"], List(1024, &Text)),
+        (&["ownerReferences"], List(64, &OWNER_REFERENCE)),
     ]),
 );
 
-pub const TAINTS: Fields =
-    (&["taints"], List(&Object(&[(&["key", "value", "effect"], Text), (&["timeAdded"], Time)])));
+pub const TAINTS: Fields = (
+    &["taints"],
+    List(1024, &Object(&[(&["key", "value", "effect"], Text), (&["timeAdded"], Time)])),
+);
 
 const CONDITION: Schema = Object(&[
-    (&["type", "status"], Text),
+    (&["type", "status"], Always(&Text)),
     (&["reason", "message"], Text),
     (&["lastHeartbeatTime", "lastTransitionTime", "lastUpdateTime"], Time),
     (&["observedGeneration"], Number),
 ]);
 
-pub const CONDITIONS: Fields = (&["conditions"], List(&CONDITION));
+pub const CONDITIONS: Fields = (&["conditions"], List(1024, &CONDITION));

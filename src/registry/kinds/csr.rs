@@ -35,6 +35,9 @@ pub static SIGNING_REQUESTS: Kind = Kind {
         Column::new("Condition", condition),
     ],
     expiry: Some(Expiry { after: Duration::from_hours(1), is_kept: is_awaited }),
+    owner: Some(Selectable::text("spec.username")),
+    is_private: true,
+    supersedes,
     admit,
     restrict,
     validate,
@@ -45,7 +48,7 @@ pub static SIGNING_REQUESTS: Kind = Kind {
 const SPEC: Schema = Object(&[
     (&["request"], Base64),
     (&["signerName", "username"], Text),
-    (&["usages", "groups"], List(&Text)),
+    (&["usages", "groups"], List(32, &Text)),
     (&["expirationSeconds"], Number),
 ]);
 
@@ -63,6 +66,14 @@ fn condition(request: &Value) -> String {
 fn is_awaited(json: &[u8], age: Duration) -> bool {
     age < PENDING_LIFETIME
         && serde_json::from_slice::<SigningRequest>(json).is_ok_and(|request| request.is_pending())
+}
+
+/// A join that is interrupted, and resumed with another token, asks under the same name for the
+/// same key. That token cannot read the first request.
+fn supersedes(new: &Value, old: &[u8]) -> bool {
+    let old: Value = serde_json::from_slice(old).unwrap_or_default();
+    let key = |object: &Value| signer::parse(text(&object["spec"]["request"])).map(|csr| csr.key);
+    new["spec"]["username"] != old["spec"]["username"] && key(new) == key(&old)
 }
 
 /// The spec never changes, and only an approval changes the status.

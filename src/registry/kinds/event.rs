@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::common::{METADATA, TYPE};
 use crate::registry::{
     kind::{Admission, Expiry, Kind, Selectable},
-    schema::Schema::{self, MicroTime, Number, Object, Text, Time},
+    schema::Schema::{self, Always, MicroTime, Number, Object, Text, Time},
     table::{Column, age, cell},
 };
 
@@ -28,7 +28,7 @@ pub static EVENTS: Kind = Kind {
     schema: Object(&[
         TYPE,
         METADATA,
-        (&["involvedObject"], REFERENCE),
+        (&["involvedObject"], Always(&REFERENCE)),
         (&["source"], Object(&[(&["component", "host"], Text)])),
         (&["type", "reason", "message", "action", "reportingComponent", "reportingInstance"], Text),
         (&["firstTimestamp", "lastTimestamp"], Time),
@@ -43,6 +43,7 @@ pub static EVENTS: Kind = Kind {
         Column::new("Message", |event| cell(event, "/message")),
     ],
     expiry: Some(Expiry { after: Duration::from_hours(1), is_kept: |_, _| false }),
+    owner: Some(Selectable::text("involvedObject.name")),
     restrict,
     ..Kind::DEFAULT
 };

@@ -6,7 +6,7 @@ use super::common::{METADATA, TYPE};
 use crate::registry::{
     field::{FieldError, require},
     kind::{Admission, Kind},
-    schema::Schema::{self, MicroTime, Number, Object, Text},
+    schema::Schema::{self, Always, MicroTime, Number, Object, Text},
     table::{AGE, Column, NAME, cell},
 };
 
@@ -15,7 +15,7 @@ pub static LEASES: Kind = Kind {
     plural: "leases",
     group: "coordination.k8s.io",
     namespaced: true,
-    schema: Object(&[TYPE, METADATA, (&["spec"], SPEC)]),
+    schema: Object(&[TYPE, METADATA, (&["spec"], Always(&SPEC))]),
     columns: &[NAME, Column::new("Holder", |lease| cell(lease, "/spec/holderIdentity")), AGE],
     create_on_update: true,
     restrict,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     common::{CONDITIONS, METADATA, TAINTS, TYPE},
@@ -13,15 +13,16 @@ use crate::{
     model::{
         lease::NODE_NAMESPACE,
         names::is_under,
+        node::Node,
         quantity::Quantity,
         taint::{self, Taint},
         text::abbreviate_list,
     },
-    plan::refusal::is_restricted_label,
+    plan::{adoption, refusal::is_restricted_label},
     registry::{
         field::{FieldError, entries, items, require, text},
         kind::{Admission, Dependent, Kind, Selectable, Subresource},
-        schema::Schema::{self, Flag, List, Map, Number, Object, Text},
+        schema::Schema::{self, Always, Flag, List, Map, Number, Object, Text},
         table::{AGE, Column, NAME, cell, joined, ready},
     },
 };
@@ -33,9 +34,11 @@ pub static NODES: Kind = Kind {
     subresources: &[Subresource::Status, Subresource::Proxy],
     selectable: &[Selectable { path: "spec.unschedulable", default: "false" }],
     max_bytes: 1536 << 10,
-    schema: Object(&[TYPE, METADATA, (&["spec"], SPEC), (&["status"], STATUS)]),
+    total_bytes: 2 << 30,
+    schema: Object(&[TYPE, METADATA, (&["spec"], Always(&SPEC)), (&["status"], Always(&STATUS))]),
     columns: COLUMNS,
     dependent: Some(Dependent { kind: &LEASES, namespace: NODE_NAMESPACE }),
+    shown_to_tokens,
     admit,
     restrict,
     validate,
@@ -46,19 +49,19 @@ const SPEC: Schema =
     Object(&[(&["providerID", "podCIDR"], Text), (&["unschedulable"], Flag), TAINTS]);
 
 const STATUS: Schema = Object(&[
-    (&["capacity", "allocatable"], Map(&Schema::Quantity)),
+    (&["capacity", "allocatable"], Map(1024, &Schema::Quantity)),
     CONDITIONS,
-    (&["addresses"], List(&Object(&[(&["type", "address"], Text)]))),
-    (&["daemonEndpoints"], Object(&[(&["kubeletEndpoint"], ENDPOINT)])),
-    (&["nodeInfo"], NODE_INFO),
+    (&["addresses"], List(1024, &Object(&[(&["type", "address"], Always(&Text))]))),
+    (&["daemonEndpoints"], Always(&Object(&[(&["kubeletEndpoint"], Always(&ENDPOINT))]))),
+    (&["nodeInfo"], Always(&NODE_INFO)),
 ]);
 
-const ENDPOINT: Schema = Object(&[(&["Port"], Number)]);
+const ENDPOINT: Schema = Object(&[(&["Port"], Always(&Number))]);
 
 const NODE_INFO: Schema = Object(&[
-    (&["machineID", "systemUUID", "bootID"], Text),
-    (&["kernelVersion", "osImage", "operatingSystem", "architecture"], Text),
-    (&["containerRuntimeVersion", "kubeletVersion", "kubeProxyVersion"], Text),
+    (&["machineID", "systemUUID", "bootID"], Always(&Text)),
+    (&["kernelVersion", "osImage", "operatingSystem", "architecture"], Always(&Text)),
+    (&["containerRuntimeVersion", "kubeletVersion", "kubeProxyVersion"], Always(&Text)),
 ]);
 
 const COLUMNS: &[Column] = &[
@@ -97,6 +100,22 @@ fn roles(node: &Value) -> String {
 fn address(node: &Value, kind: &str) -> String {
     let first = items(&node["status"]["addresses"]).find(|entry| entry["type"] == kind);
     joined(first.map(|entry| text(&entry["address"])).into_iter())
+}
+
+/// `hostlet join` asks whether its name is free, and gives up on a 403. It needs to be told only of
+/// a live Node that is not hostlet's, in order to give the right advice. The signer refuses the
+/// name of any live Node.
+fn shown_to_tokens(json: &[u8]) -> Option<Value> {
+    let node: Node = serde_json::from_slice(json).ok()?;
+    if !adoption::is_live(&node) || adoption::is_hostlets(&node) {
+        return None;
+    }
+    let status = json!({
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "nodeInfo": {"kubeletVersion": node.status.node_info.kubelet_version},
+    });
+    let metadata = json!({"name": node.metadata.name});
+    Some(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}))
 }
 
 fn admit(new: &mut Value, _: &Admission) {

@@ -8,7 +8,7 @@ use crate::{
     registry::{
         field::{FieldError, items, remove, require, text},
         kind::{Admission, Kind, Subresource},
-        schema::Schema::{self, List, Map, Number, Object, Text},
+        schema::Schema::{self, Flag, List, Map, Number, Object, Text},
         table::{AGE, Column, NAME, cell, joined, ready},
     },
 };
@@ -21,6 +21,7 @@ pub static NODE_SETS: Kind = Kind {
     subresources: &[Subresource::Status, Subresource::Scale],
     capacity: 1000,
     max_bytes: 1536 << 10,
+    total_bytes: 512 << 20,
     schema: Object(&[TYPE, METADATA, (&["spec"], SPEC), (&["status"], STATUS)]),
     columns: &[
         NAME,
@@ -38,27 +39,31 @@ pub static NODE_SETS: Kind = Kind {
 
 const SPEC: Schema = Object(&[
     (&["selector"], SELECTOR),
-    (&["conditions"], List(&Object(&[(&["type", "status"], Text)]))),
+    (&["conditions"], List(64, &Object(&[(&["type", "status"], Text)]))),
     (&["replicas"], Number),
-    (&["template"], Object(&[(&["labels", "annotations"], Map(&Text)), TAINTS])),
+    (&["evictPods"], Flag),
+    (&["template"], Object(&[(&["labels", "annotations"], Map(64, &Text)), TAINTS])),
 ]);
 
 const SELECTOR: Schema =
-    Object(&[(&["matchLabels"], Map(&Text)), (&["matchExpressions"], List(&REQUIREMENT))]);
+    Object(&[(&["matchLabels"], Map(64, &Text)), (&["matchExpressions"], List(64, &REQUIREMENT))]);
 
 const REQUIREMENT: Schema = Object(&[(&["key", "operator"], Text), (&["values"], NAMES)]);
 
-const NAMES: Schema = List(&Text);
+/// There may be one for each Node.
+const NAMES: Schema = List(50_000, &Text);
 
 const STATUS: Schema = Object(&[
     (&["observedGeneration", "replicas"], Number),
     (&["members"], NAMES),
-    (&["applied"], List(&APPLIED)),
+    (&["applied"], List(4096, &APPLIED)),
     CONDITIONS,
 ]);
 
-const APPLIED: Schema =
-    Object(&[(&["nodes"], NAMES), (&["entries"], List(&Object(&[(&["key", "value"], Text)])))]);
+const APPLIED: Schema = Object(&[
+    (&["nodes"], NAMES),
+    (&["entries"], List(4096, &Object(&[(&["key", "value"], Text)]))),
+]);
 
 /// The generation counts changes to the spec, and a new set has no status.
 fn admit(new: &mut Value, admission: &Admission) {
