@@ -8,6 +8,7 @@ mod support;
 
 mod campaign;
 mod citizen;
+mod clients;
 mod companion;
 mod controller;
 mod differential;
@@ -19,6 +20,7 @@ mod monitoring;
 mod names;
 mod outage;
 mod registry;
+mod registry_host;
 mod scheduling;
 mod stalls;
 

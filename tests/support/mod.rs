@@ -31,7 +31,7 @@ pub use kubernetes::{Kubernetes, test_ip};
 pub use network::Network;
 pub use process::{Output, Process, run, try_run};
 pub use prometheus::Prometheus;
-pub use registry::Registry;
+pub use registry::{Registry, signing_request};
 pub use relay::{Relay, answer_on};
 pub use script::Script;
 pub use serde_json::{Value, json};

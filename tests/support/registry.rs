@@ -5,7 +5,13 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use hostlet::{registry::database::Database, runtime::state::StateDir};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hostlet::{
+    cluster::Connection, model::signing::CLIENT_SIGNER, pki::issue::PrivateKey,
+    registry::database::Database, runtime::state::StateDir,
+};
+use http_body_util::BodyExt;
+use hyper::{Request, Response, body::Incoming};
 
 use super::*;
 
@@ -64,10 +70,63 @@ impl Registry {
         self.command("token").trim().replacen("hostlet ", "", 1)
     }
 
+    /// A new token.
+    pub fn token(&self) -> String {
+        self.join_command().split(' ').nth(3).unwrap().into()
+    }
+
     /// The file that `registry kubeconfig ARGUMENTS` prints.
     pub fn issue(&self, arguments: &str) -> std::path::PathBuf {
         let file = self.file(&format!("issued-{}", serial()));
         std::fs::write(&file, self.command(&format!("kubeconfig {arguments}"))).unwrap();
         file
+    }
+}
+
+/// A request for the client certificate of `node`, as `hostlet join` makes it.
+pub fn signing_request(node: &str, key: &PrivateKey) -> Value {
+    let pem = key.request(&node.parse().unwrap(), &[]).unwrap();
+    let spec = json!({
+        "request": BASE64_STANDARD.encode(pem),
+        "signerName": CLIENT_SIGNER,
+        "usages": ["digital signature", "client auth"],
+    });
+    json!({"metadata": {"generateName": "request-"}, "spec": spec})
+}
+
+impl Api {
+    /// One request with a JSON body, on a new connection. A PATCH is a merge patch.
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Answer {
+        let media =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header("content-type", media);
+        self.raw(None, request.body(body.to_string().into()).unwrap())
+    }
+
+    /// Starts a GET on a new connection, and leaves its answer unread.
+    pub fn open(&self, path: &str) -> OpenAnswer {
+        let connection = RUNTIME.block_on(self.connect(None)).unwrap();
+        let request = self.signed(Request::get(path).body(Default::default()).unwrap());
+        let answer = RUNTIME.block_on(connection.send(request)).unwrap();
+        OpenAnswer { answer, _connection: connection }
+    }
+}
+
+pub struct OpenAnswer {
+    pub answer: Response<Incoming>,
+    _connection: Connection,
+}
+
+impl OpenAnswer {
+    /// All that arrives before the answer ends or breaks off.
+    pub fn rest(mut self) -> String {
+        let mut bytes = Vec::new();
+        let read = async {
+            while let Some(Ok(frame)) = self.answer.frame().await {
+                bytes.extend(frame.into_data().unwrap_or_default());
+            }
+        };
+        RUNTIME.block_on(async { tokio::time::timeout(SOON, read).await }).expect("it goes on");
+        String::from_utf8_lossy(&bytes).into()
     }
 }
