@@ -9,14 +9,14 @@ use crate::{
     identity::{self, Joiner},
     model::problem::{Problem, Reason},
     node::Context,
-    pki::Certificate,
     runtime::{problems::ProblemSlot, state::StateDir},
 };
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Renewal {
-    Join(JoinConfig, Joiner),
-    Rotate(Certificate),
+    Join(Box<JoinConfig>, Box<Joiner>),
+    /// Replaces the credential that expires at this time.
+    Rotate(Timestamp),
 }
 
 impl Renewal {
@@ -33,17 +33,23 @@ impl Renewal {
             return None;
         }
         if let Some(credential) = &held.credential {
-            // A bearer token cannot be renewed.
-            let certificate = &credential.identity.as_ref()?.certificate;
-            if now <= certificate.not_after {
+            let (renewal_time, expires) = match (&credential.identity, &credential.host_account) {
+                (Some(identity), _) => {
+                    (identity.certificate.renewal_time(), identity.certificate.not_after)
+                }
+                (None, Some(account)) => (account.renewal_time(), account.expires),
+                // Any other token cannot be renewed.
+                (None, None) => return None,
+            };
+            if now <= expires {
                 // After the state folder was wiped, the one in memory would not outlive a restart.
                 let is_lost = matches!(reason, Some(Reason::NotConfigured | Reason::Joining));
-                let is_own = certificate.common_name == joiner.name.user();
-                let is_due = is_own && (is_lost || certificate.renewal_time() <= now);
-                return if is_due { Some(Self::Rotate(certificate.clone())) } else { None };
+                let is_own = credential.node_name() == Some(joiner.name.as_str());
+                let is_due = is_own && (is_lost || renewal_time <= now);
+                return if is_due { Some(Self::Rotate(expires)) } else { None };
             }
         }
-        Some(Self::Join(config.join.clone()?, joiner))
+        Some(Self::Join(Box::new(config.join.clone()?), Box::new(joiner)))
     }
 
     /// Stores the new credential. `session` is what a rotation is asked for with.
@@ -77,7 +83,8 @@ mod tests {
     use crate::{
         cluster::{Credential, Server},
         config::Files,
-        pki::{Identity, issue},
+        model::host_account::HostAccount,
+        pki::{Certificate, Identity, issue},
     };
 
     const JOIN: &str = "[join]\nserver = 's'\ntoken_file = 't'\nca_file = 'c'";
@@ -122,6 +129,17 @@ mod tests {
             assert_eq!(due("", &held, 1001), None);
             assert_eq!(due("cluster.kubeconfig = 'k'", &held, 900), None);
         }
+    }
+
+    #[test]
+    fn a_host_accounts_token_is_renewed_after_a_quarter_of_its_life() {
+        let mut token = Credential::trusting_anyone(Server::parse("s", None).unwrap()).unwrap();
+        token.host_account =
+            Some(HostAccount { node: "a".into(), issued: at(0), expires: at(1000) });
+        let held =
+            credential_watcher::Update { credential: Some(Arc::new(token)), ..Default::default() };
+        assert_eq!(due("", &held, 249), None);
+        assert_eq!(due("", &held, 250), Some(Renewal::Rotate(at(1000))));
     }
 
     #[test]

@@ -58,7 +58,7 @@ pub struct Arguments {
 /// What the host has been given to join with.
 enum Invitation {
     Token(JoinConfig),
-    Kubeconfig(Credential),
+    Kubeconfig(Box<Credential>),
 }
 
 fn usage(cause: &str, remedy: &str) -> Failed {
@@ -82,7 +82,7 @@ impl Arguments {
         }
         if let Some(file) = &self.kubeconfig {
             let bootstrap = kubeconfig::load(file, &mut CredentialFiles::default())?;
-            return Ok(Some(Invitation::Kubeconfig(bootstrap)));
+            return Ok(Some(Invitation::Kubeconfig(Box::new(bootstrap))));
         }
         let Some(server) = self.server.clone() else {
             return Ok(config.join.clone().map(Invitation::Token));
@@ -135,7 +135,7 @@ async fn join(
     let joining = async {
         let bootstrap = match invitation {
             Invitation::Token(config) => identity::bootstrap_credential(&config, state).await?,
-            Invitation::Kubeconfig(bootstrap) => bootstrap,
+            Invitation::Kubeconfig(bootstrap) => *bootstrap,
         };
         identity::join(bootstrap, joiner, state, say, waiting).await
     };

@@ -7,7 +7,10 @@ use rustls::ClientConfig;
 
 use super::{ApiError, Server};
 use crate::{
-    model::problem::{Problem, Reason},
+    model::{
+        host_account::HostAccount,
+        problem::{Problem, Reason},
+    },
     pki::{Identity, PkiError, Roots, tls},
 };
 
@@ -37,6 +40,8 @@ pub struct Credential {
     pub roots: Roots,
     pub identity: Option<Identity>,
     pub token: Option<Secret>,
+    /// If the token is that of a host's own service account.
+    pub host_account: Option<HostAccount>,
     pub(super) tls: Arc<ClientConfig>,
 }
 
@@ -54,7 +59,12 @@ impl fmt::Display for Credential {
             Some(c) => {
                 write!(f, "{}, with a certificate valid until {}", c.common_name, c.not_after)
             }
-            None => f.write_str("the holder of a bearer token"),
+            None => match &self.host_account {
+                Some(HostAccount { node, expires, .. }) => {
+                    write!(f, "the service account of {node}, with a token valid until {expires}")
+                }
+                None => f.write_str("the holder of a bearer token"),
+            },
         }
     }
 }
@@ -66,13 +76,22 @@ impl Credential {
         identity: Option<Identity>,
         token: Option<Secret>,
     ) -> Result<Self, PkiError> {
-        Ok(Self { tls: tls::client(&roots, identity.as_ref())?, server, roots, identity, token })
+        let tls = tls::client(&roots, identity.as_ref())?;
+        let host_account = token.as_ref().and_then(|token| HostAccount::of_token(token.expose()));
+        Ok(Self { server, roots, identity, token, host_account, tls })
     }
 
     /// Trusts whoever answers, and sends nothing secret. What it reads must be verified otherwise.
     pub fn trusting_anyone(server: Server) -> Result<Self, PkiError> {
         let tls = tls::client_with_verifier(None, |_| true)?;
-        Ok(Self { server, roots: Roots::default(), identity: None, token: None, tls })
+        Ok(Self {
+            server,
+            roots: Roots::default(),
+            identity: None,
+            token: None,
+            host_account: None,
+            tls,
+        })
     }
 
     /// Says why `failure` kept us from acting for `node`. `action` completes "Cannot ...".
@@ -109,9 +128,12 @@ impl Credential {
         }
     }
 
-    /// The Node that the certificate is for.
+    /// The Node that the credential is for.
     pub fn node_name(&self) -> Option<&str> {
-        self.identity.as_ref()?.certificate.common_name.strip_prefix("system:node:")
+        match &self.identity {
+            Some(identity) => identity.certificate.common_name.strip_prefix("system:node:"),
+            None => Some(&self.host_account.as_ref()?.node),
+        }
     }
 
     fn unauthorized(&self, now: Timestamp) -> Problem {

@@ -108,10 +108,20 @@ pub fn write(server: &Server, roots: &Roots, user: Option<&Issued>) -> String {
     let Some(Issued { certificate, key }) = user else { return cluster };
     let certificate = BASE64_STANDARD.encode(certificate);
     let key = BASE64_STANDARD.encode(key);
+    with_user(
+        &cluster,
+        &format!("client-certificate-data: {certificate}\n    client-key-data: {key}"),
+    )
+}
+
+pub fn write_with_token(server: &Server, roots: &Roots, token: &Secret) -> String {
+    with_user(&write(server, roots, None), &format!("token: {}", serde_json::json!(token.expose())))
+}
+
+fn with_user(cluster: &str, user: &str) -> String {
     format!(
-        "{cluster}users:\n- name: hostlet\n  user:\n    client-certificate-data: {certificate}\n    \
-         client-key-data: {key}\ncontexts:\n- name: hostlet\n  context: {{cluster: hostlet, user: hostlet}}\n\
-         current-context: hostlet\n"
+        "{cluster}users:\n- name: hostlet\n  user:\n    {user}\ncontexts:\n- name: hostlet\n  \
+         context: {{cluster: hostlet, user: hostlet}}\ncurrent-context: hostlet\n"
     )
 }
 

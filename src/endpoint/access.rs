@@ -1,7 +1,7 @@
 //! Who a caller is and what they may read, asked of the API server as a kubelet asks it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     hash::Hash,
     net::IpAddr,
     sync::{Arc, Mutex, Weak},
@@ -15,6 +15,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use tracing::warn;
+
 use super::{
     cache::{Cache, Lookup},
     route::Route,
@@ -27,6 +29,7 @@ use crate::{
     },
     model::{
         names::NodeName,
+        text::one_line,
         user::{NOT_BEFORE, User},
     },
     pki::{Certificate, Roots},
@@ -100,6 +103,7 @@ pub struct Access {
     permissions: Cache<PermissionKey, ()>,
     lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
     in_flight: Arc<Semaphore>,
+    logged_issuers: Mutex<HashSet<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,6 +122,7 @@ impl Access {
             tokens: Cache::new(TOKEN_TTL),
             permissions: Cache::new(PERMISSION_TTL),
             lanes: Mutex::default(),
+            logged_issuers: Mutex::default(),
             in_flight: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
         })
     }
@@ -138,9 +143,27 @@ impl Access {
                 ip: peer.ip,
             });
         }
-        let token = Peer::bearer_token(headers).ok_or(Denial::Unauthenticated)?;
+        let Some(token) = Peer::bearer_token(headers) else {
+            self.log_refused_certificate(peer);
+            return Err(Denial::Unauthenticated);
+        };
         let user = self.user_of(token, peer.ip).await?;
         Ok(Caller { user, proof: Proof::Token(token.into()), ip: peer.ip })
+    }
+
+    /// Once for each issuer. Anyone can make up issuers, so only the first few are logged.
+    fn log_refused_certificate(&self, peer: &Peer) {
+        const MAX_ISSUERS: usize = 16;
+        let Some(certificate) = peer.unverified_certificate() else { return };
+        let issuer = one_line(&certificate.issuer, 200);
+        let mut logged = lock(&self.logged_issuers);
+        if logged.len() < MAX_ISSUERS && logged.insert(issuer.clone()) {
+            warn!(
+                "Refused a certificate from {}, issued by {issuer:?}. If it has not expired and that is the \
+                 API server, set endpoint.client_ca to that CA.",
+                peer.ip
+            );
+        }
     }
 
     async fn user_of(&self, token: &str, from: IpAddr) -> Result<Arc<User>, Denial> {

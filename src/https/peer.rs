@@ -82,6 +82,11 @@ impl Peer {
         certificate.clone()
     }
 
+    /// The client certificate, whether or not anyone vouches for it.
+    pub fn unverified_certificate(&self) -> Option<Certificate> {
+        Certificate::parse(self.chain.get()?.first()?).ok()
+    }
+
     /// The token of an `Authorization: Bearer` header.
     pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
         let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;

@@ -1,4 +1,9 @@
-//! Joins with a token, and rotates the certificate that joining gave.
+//! Joins with a token, and rotates the credential that joining gave.
+
+use std::time::Duration;
+
+use hyper::Method;
+use serde_json::{Value, json};
 
 use super::{
     discovery::{self, expired_token},
@@ -6,11 +11,12 @@ use super::{
     store,
 };
 use crate::{
-    cluster::{ApiError, Client, Credential, CredentialFiles, Secret, Server, paths},
+    cluster::{ApiError, Client, Credential, CredentialFiles, Secret, Server, kubeconfig, paths},
     config::{JoinConfig, TokenSource, Trust},
     model::{
         declared::Mode,
         facts::System,
+        host_account,
         names::NodeName,
         node::Node,
         problem::{Problem, Reason},
@@ -19,6 +25,9 @@ use crate::{
     plan::adoption,
     runtime::state::StateDir,
 };
+
+/// The cluster may give less.
+const TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The host that wants to join.
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +86,16 @@ pub async fn join(
     progress(&format!("Found the cluster at {}.", bootstrap.server.describe()));
     let client = Client::new(bootstrap);
     let cluster = client.credential();
+    if let Some(account) =
+        cluster.host_account.as_ref().filter(|account| account.node != name.as_str())
+    {
+        let cause = format!("The token is for Node {}, not {name}", account.node);
+        return Err(Problem::new(
+            Reason::BadToken,
+            cause,
+            "Use this host's own account, or set node.name.",
+        ));
+    }
     let token = cluster.token.as_ref().and_then(|token| token.expose().parse().ok());
     // Only kubeadm lets a token read Nodes. Elsewhere the new certificate checks the name.
     let is_checked = match (client.find(&paths::node(name)).await, token) {
@@ -89,6 +108,10 @@ pub async fn join(
         (Err(failure), _) => return Err(client.explain(name.as_str(), "read the Node", &failure)),
     };
 
+    if cluster.host_account.is_some() {
+        let kubeconfig = request_token(&client, name).await?;
+        return store::in_pool(state, move |state| replace_cluster(state, &kubeconfig)).await;
+    }
     progress(&format!("Requesting a certificate for {}.", name.user()));
     let issued = signing::obtain(&client, state, name, Purpose::Client, waiting).await?;
     if !is_checked {
@@ -106,11 +129,29 @@ pub async fn join(
             return Err(obstacle);
         }
     }
+    let kubeconfig = kubeconfig::write(&cluster.server, &cluster.roots, Some(&issued));
+    store::in_pool(state, move |state| replace_cluster(state, &kubeconfig)).await
+}
+
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
+fn replace_cluster(state: &StateDir, kubeconfig: &str) -> Result<(), Problem> {
     // A serving certificate may be another cluster's.
-    store::in_pool(state, move |state| {
-        state.remove(store::SERVING).and_then(|()| store::save(state, &cluster, &issued))
-    })
-    .await
+    state.remove(store::SERVING)?;
+    store::save(state, kubeconfig)
+}
+
+/// A kubeconfig with a new token for the host's own service account.
+async fn request_token(client: &Client, name: &NodeName) -> Result<String, Problem> {
+    let path =
+        format!("/api/v1/namespaces/{}/serviceaccounts/{name}/token", host_account::NAMESPACE);
+    let request = json!({"spec": {"expirationSeconds": TOKEN_LIFE.as_secs()}});
+    let failed = |failure| client.explain(name.as_str(), "request a token", &failure);
+    let answer: Value = client.write(Method::POST, &path, &request).await.map_err(failed)?;
+    let token = answer["status"]["token"]
+        .as_str()
+        .ok_or_else(|| failed(ApiError::unavailable("its answer has no token")))?;
+    let cluster = client.credential();
+    Ok(kubeconfig::write_with_token(&cluster.server, &cluster.roots, &Secret::new(token)))
 }
 
 impl Joiner {
@@ -139,7 +180,7 @@ pub fn read_token(source: TokenSource) -> Result<JoinToken, Problem> {
     }
 }
 
-/// Stores the successor of the certificate that `client` has.
+/// Stores the successor of the certificate, or the token, that `client` has.
 #[expect(clippy::disallowed_methods, reason = "runs in the pool for keys")]
 pub async fn rotate(
     client: &Client,
@@ -148,12 +189,17 @@ pub async fn rotate(
     waiting: impl Fn(Problem),
 ) -> Result<(), Problem> {
     let current = client.credential();
-    let issued = signing::obtain(client, state, name, Purpose::Client, waiting).await?;
+    let kubeconfig = if current.host_account.is_some() {
+        request_token(client, name).await?
+    } else {
+        let issued = signing::obtain(client, state, name, Purpose::Client, waiting).await?;
+        kubeconfig::write(&current.server, &current.roots, Some(&issued))
+    };
     store::in_pool(state, move |state| match store::load(state) {
         // `hostlet join` or `leave` came in between, and has the last word.
         Ok(stored) if stored != *current => state.remove(store::PENDING_CLIENT_KEY),
         _ if store::has_left(state, &mut CredentialFiles::default()) => Ok(()),
-        _ => store::save(state, &current, &issued),
+        _ => store::save(state, &kubeconfig),
     })
     .await
 }

@@ -59,10 +59,8 @@ pub fn load(state: &StateDir) -> Result<Credential, Problem> {
     kubeconfig::load(&path(state), &mut CredentialFiles::default())
 }
 
-/// Stores a client certificate for the server that `cluster` names.
-pub fn save(state: &StateDir, cluster: &Credential, issued: &Issued) -> Result<(), Problem> {
-    let text = kubeconfig::write(&cluster.server, &cluster.roots, Some(issued));
-    state.write(KUBECONFIG, text.as_bytes())?;
+pub fn save(state: &StateDir, kubeconfig: &str) -> Result<(), Problem> {
+    state.write(KUBECONFIG, kubeconfig.as_bytes())?;
     state.remove(PENDING_CLIENT_KEY)
 }
 

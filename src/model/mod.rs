@@ -8,6 +8,7 @@ pub mod declared;
 pub mod event;
 pub mod facts;
 pub mod format;
+pub mod host_account;
 pub mod lease;
 pub mod meta;
 pub mod names;

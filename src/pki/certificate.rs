@@ -55,6 +55,8 @@ pub struct Certificate {
     pub common_name: String,
     /// The groups, to Kubernetes.
     pub organizations: Vec<String>,
+    /// The distinguished name of the authority that it claims to be from.
+    pub issuer: String,
     /// The DNS names and IP addresses that it is valid for.
     pub names: Vec<String>,
     pub not_before: Timestamp,
@@ -74,6 +76,7 @@ impl Certificate {
         Ok(Self {
             common_name: parsed.subject().iter_common_name().find_map(text).unwrap_or_default(),
             organizations: parsed.subject().iter_organization().filter_map(text).collect(),
+            issuer: parsed.issuer().to_string(),
             names: names.filter_map(host_name).collect(),
             not_before: time(parsed.validity().not_before),
             not_after: time(parsed.validity().not_after),

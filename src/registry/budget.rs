@@ -252,7 +252,7 @@ impl Ticket {
             let writes = &mut lock(&self.charge.account.usage).writes;
             take(writes, "writes")?;
             for _ in 0..bytes / WRITE_UNIT_BYTES {
-                writes.overdraw();
+                writes.force();
             }
         }
         Ok(())

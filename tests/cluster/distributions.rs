@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use hostlet::cluster::ApiError;
+use hyper::Method;
+
 use crate::{cluster, support::*};
 
 fn write_authority(agent: &Agent, cluster: &Cluster) -> String {
@@ -153,7 +156,11 @@ fn doctor_says_why_the_api_server_cannot_call_and_a_v1_caller_is_served() {
 
     agent.write("serving.pem", &cluster.authority.issue_for_server(&[&test_ip()]));
     let signed = "endpoint.certificate = '../serving.pem'";
-    assert_has(doctor(signed).stdout, "Set endpoint.client_ca");
+    for _ in 0..2 {
+        assert_has(doctor(signed).stdout, "Set endpoint.client_ca");
+    }
+    agent.wait_for_log("issued by \"CN=clients\"");
+    assert_eq!(agent.log().matches("Refused a certificate").count(), 1);
     let both = format!("{signed}\nendpoint.client_ca = '{path}/ca.crt'");
     assert_has(doctor(&both).ok(), "The API server reaches this host's endpoint");
 
@@ -234,4 +241,70 @@ fn the_policy_keeps_daemonsets_off_hostlets() {
         wait_until("its status", || cluster.admin.get(&path)["status"]["observedGeneration"] == 1);
         assert_eq!(cluster.admin.get(&path)["status"]["desiredNumberScheduled"], count, "{name}");
     }
+}
+
+#[test]
+fn a_service_account_stands_in_for_a_certificate_and_writes_only_its_own_node() {
+    let cluster = cluster();
+    let admin = &cluster.admin;
+    cluster.kubectl(&format!("apply -f <({} manifests --host-accounts)", binary()));
+    cluster.kubectl("-n hostlet-hosts create serviceaccount account");
+    cluster.kubectl("-n hostlet-hosts create serviceaccount neighbour");
+    admin.create("/api/v1/nodes", json!({"metadata": {"name": "neighbour"}}));
+    let token = cluster.kubectl("-n hostlet-hosts create token account");
+    let host = cluster.with_token(&token);
+    let is_denied = |method: Method, path: &str, body: Value| {
+        let answer = host.send(method, &format!("{path}?dryRun=All"), &body);
+        matches!(answer, Err(ApiError::Refused { code: 403, message }) if message.contains("a host"))
+    };
+    let label = |key: &str| json!({"metadata": {"labels": {key: ""}}});
+    wait_until("the policy", || is_denied(Method::PATCH, "/api/v1/nodes/neighbour", label("a")));
+
+    let join = |agent: &Agent| {
+        agent.run(&format!(
+            "join {} --token {token} --ca-file {}",
+            cluster.url(),
+            write_authority(agent, cluster)
+        ))
+    };
+    assert_has(join(&Agent::unjoined(cluster, "impostor", "")).stderr, "is for Node account");
+    let mut agent = Agent::unjoined(cluster, "account", "labels.rack = 1");
+    assert_has(join(&agent).ok(), "Joined as the service account of account");
+    agent.start().wait_until_current();
+    admin.wait_for_event("account", "Registered");
+    admin.wait_for_renewals("account", 1);
+    assert_eq!(admin.fetch("/api/v1/nodes/account/proxy/healthz").code, 200);
+    agent.run("doctor").ok();
+
+    let own = "/api/v1/nodes/account";
+    let about_neighbour =
+        json!({"metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": "neighbour"}});
+    for (method, path, body) in [
+        (Method::POST, "/api/v1/nodes", json!({"metadata": {"name": "another"}})),
+        (Method::POST, "/api/v1/nodes", json!({"metadata": {"generateName": "account"}})),
+        (Method::PATCH, "/api/v1/nodes/neighbour/status", json!({"status": {"phase": "Pending"}})),
+        (Method::PATCH, own, label("node-role.kubernetes.io/control-plane")),
+        (Method::PATCH, &format!("{own}/status"), label("node-restriction.kubernetes.io/trusted")),
+        (Method::PATCH, own, json!({"spec": {"taints": []}})),
+        (
+            Method::POST,
+            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases",
+            json!({"metadata": {"name": "neighbour"}}),
+        ),
+        (Method::POST, "/api/v1/namespaces/default/events", about_neighbour),
+        (
+            Method::POST,
+            "/api/v1/namespaces/hostlet-hosts/serviceaccounts/neighbour/token",
+            json!({}),
+        ),
+    ] {
+        assert!(is_denied(method, path, body.clone()), "{path} {body}");
+    }
+    assert!(host.try_get("/api/v1/pods").is_err());
+
+    // A lost file makes it renew at once, as a token's age does.
+    std::fs::remove_file(agent.file("state/kubeconfig")).unwrap();
+    agent.run("reload").ok();
+    wait_until("a new token", || agent.file("state/kubeconfig").exists());
+    agent.start().wait_until_current();
 }

@@ -68,7 +68,9 @@ impl SessionState {
                     LogLine::info(format!("{}.", event.message)).with_reason(&event.reason),
                 ));
                 actions.push(Action::RecordEvent(node.clone(), event, 1));
-                actions.push(Action::WatchPods(mode == Mode::Owner));
+                // A host's service account may not read pods.
+                let may_read_pods = self.credential.host_account.is_none();
+                actions.push(Action::WatchPods(mode == Mode::Owner && may_read_pods));
                 self.node = Some(node);
                 self.kubelet_has_node = false;
             }

@@ -133,7 +133,7 @@ fn identity(credential: &Credential, name: &NodeName) -> Result<String, Problem>
         let remedy = format!("Set node.name = \"{other}\", or join again.");
         return Err(Problem::new(
             Reason::Forbidden,
-            format!("The certificate is for Node {other}, not {name}"),
+            format!("The credential is for Node {other}, not {name}"),
             remedy,
         ));
     }
@@ -212,6 +212,9 @@ async fn rights(
     for right in
         EVERY_AGENTS_RIGHTS.iter().chain(if mode == Mode::Owner { OWNERS_RIGHTS } else { &[] })
     {
+        if right.resource == "pods" && client.credential().host_account.is_some() {
+            continue;
+        }
         let attributes = json!({
             "verb": right.verb,
             "group": right.group,
