@@ -57,9 +57,21 @@ impl Connection {
         Ok(Self { server: server.clone(), sender, _driver: driver })
     }
 
-    /// Whether further requests can share this connection.
-    pub fn is_shareable(&self) -> bool {
-        matches!(&self.sender, Sender::Shared(sender) if !sender.is_closed())
+    /// Whether many requests can use it at once.
+    pub fn is_multiplexed(&self) -> bool {
+        matches!(self.sender, Sender::Shared(_))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Shared(sender) => sender.is_closed(),
+            Sender::Single(sender) => sender.try_lock().is_ok_and(|sender| sender.is_closed()),
+        }
+    }
+
+    /// Whether this is an HTTP/1.1 connection whose last answer has been read to its end.
+    pub fn is_idle(&self) -> bool {
+        matches!(&self.sender, Sender::Single(sender) if sender.try_lock().is_ok_and(|sender| sender.is_ready()))
     }
 
     /// Sends a request whose URI is only a path and query.

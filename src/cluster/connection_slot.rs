@@ -1,4 +1,4 @@
-//! A credential, and the connection that is opened with it on first use.
+//! A credential, and the connections that are opened with it as they are needed.
 
 use std::sync::{Arc, Mutex};
 
@@ -16,11 +16,15 @@ const JSON: &str = "application/json";
 /// How often a request is sent again after meeting a connection that was closing.
 const RESENDS: usize = 3;
 
+/// Enough for the two watches, the Lease and one other request.
+const MAX_KEPT: usize = 4;
+
 pub struct ConnectionSlot {
     pub credential: Arc<Credential>,
     /// With when it was asked for. A new connection forgets it, since an upgrade may lie between.
     pub server_version: Mutex<Option<(Arc<str>, Instant)>>,
-    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    /// One with HTTP/2. With HTTP/1.1, one for each request in flight and a few that are idle.
+    connections: tokio::sync::Mutex<Vec<Arc<Connection>>>,
 }
 
 impl ConnectionSlot {
@@ -28,7 +32,7 @@ impl ConnectionSlot {
         Arc::new(Self {
             credential,
             server_version: Mutex::default(),
-            connection: Default::default(),
+            connections: Default::default(),
         })
     }
 
@@ -44,7 +48,7 @@ impl ConnectionSlot {
             let connection = self.connect().await?;
             match connection.send(self.request(method, path, body)?).await {
                 Err(ApiError::NotProcessed) => {
-                    self.connection.lock().await.take_if(|open| Arc::ptr_eq(open, &connection));
+                    self.connections.lock().await.retain(|open| !Arc::ptr_eq(open, &connection));
                 }
                 response => return Ok((response?, connection)),
             }
@@ -72,17 +76,21 @@ impl ConnectionSlot {
     }
 
     async fn connect(&self) -> Result<Arc<Connection>, ApiError> {
-        let mut shared = self.connection.lock().await;
-        if let Some(open) = shared.take() {
-            if open.is_shareable() {
-                return Ok(shared.insert(open).clone());
-            }
+        let mut open = self.connections.lock().await;
+        if open.extract_if(.., |connection| connection.is_closed()).count() > 0 {
             lock(&self.server_version).take();
+        }
+        let is_free = |connection: &&Arc<Connection>| {
+            connection.is_multiplexed()
+                || Arc::strong_count(connection) == 1 && connection.is_idle()
+        };
+        if let Some(free) = open.iter().find(is_free) {
+            return Ok(free.clone());
         }
         let Credential { server, tls, .. } = &*self.credential;
         let connection = Arc::new(Connection::open(server, tls.clone()).await?);
-        if connection.is_shareable() {
-            *shared = Some(connection.clone());
+        if open.len() < MAX_KEPT {
+            open.push(connection.clone());
         }
         Ok(connection)
     }

@@ -308,3 +308,18 @@ fn a_service_account_stands_in_for_a_certificate_and_writes_only_its_own_node() 
     wait_until("a new token", || agent.file("state/kubeconfig").exists());
     agent.start().wait_until_current();
 }
+
+#[test]
+fn connections_to_a_server_without_http_2_are_reused() {
+    let cluster = Kubernetes::start_with("--disable-http2-serving");
+    let relay = Relay::to(cluster.port);
+    let mut agent = Agent::new(&cluster, "old-protocol", "");
+    agent.connect_through(&cluster, &relay.url());
+    agent.start().wait_until_current();
+    let before = relay.connections();
+    for n in 0..20 {
+        agent.reconfigure(&format!("labels.n = {n}"));
+        cluster.admin.wait_for_label("old-protocol", "n", Some(&n.to_string()));
+    }
+    assert!(relay.connections() < before + 10, "{before} to {}", relay.connections());
+}
