@@ -28,7 +28,7 @@ fn checks_see_the_host_and_not_the_agents_key() {
             .message
             .clone()
     };
-    assert_has(message("Unit", true), "sleeper.service is inactive");
+    assert_has(message("Unit", true), "sleeper.service does not exist");
     // The container has no /dev/kmsg, and the agent has a /dev of its own: only the peephole sees
     // this.
     machine.run("test ! -e /dev/kmsg; mount -t tmpfs tmpfs /srv; mkfifo -m 644 /dev/kmsg");
@@ -88,6 +88,39 @@ fn a_companion_follows_the_kubelets_credential_as_it_rotates() {
         machine.journal("-u hostlet").matches("Authenticating as").count() == 2
     });
     assert_eq!(machine.run("find /run/hostlet-kubelet -perm /007"), "");
+}
+
+#[test]
+fn a_companion_borrows_the_three_files_of_a_k3s_kubelet() {
+    const AGENT: &str = "/var/lib/rancher/k3s/agent";
+    let _kubelet = Kubelet::start(cluster(), "k3s");
+    let machine = Machine::boot();
+    machine.install(Format::Deb, 1);
+    let rotate = || {
+        let pem = cluster().authority.issue_for_node("k3s");
+        let (certificate, key) = pem.split_at(pem.find("-----BEGIN PRIVATE").unwrap());
+        machine.write(&format!("{AGENT}/client-kubelet.crt"), certificate);
+        machine.write(&format!("{AGENT}/client-kubelet.key"), key);
+    };
+    rotate();
+    machine.write(&format!("{AGENT}/server-ca.crt"), &cluster().authority.certificate);
+    let kubeconfig = json!({
+    "clusters": [{"cluster": {"server": cluster().url(), "certificate-authority": format!("{AGENT}/server-ca.crt")}}],
+    "users": [{"user": {"client-certificate": format!("{AGENT}/client-kubelet.crt"), "client-key": format!("{AGENT}/client-kubelet.key")}}],
+    "contexts": [{"context": {}}],
+    });
+    machine.write(&format!("{AGENT}/kubelet.kubeconfig"), &kubeconfig.to_string());
+    machine.write("/etc/hostlet/hostlet.d/50.toml", "node.name = 'k3s'\nlabels.rack = 12");
+    machine.run(&format!("chmod -R go= {AGENT}"));
+
+    let blocks = include_str!("../../docs/companion.md").split("```sh").skip(1);
+    let steps: Vec<&str> = blocks.filter_map(|block| block.split("```").next()).take(2).collect();
+    steps.iter().rev().for_each(|step| drop(machine.run(&step.replace("sudo ", ""))));
+    cluster().admin.wait_for_label("k3s", "rack", Some("12"));
+    rotate();
+    wait_until("the new key to be in use", || {
+        machine.journal("-u hostlet").matches("Authenticating as").count() == 2
+    });
 }
 
 #[test]
