@@ -19,9 +19,10 @@ Requires(preun): systemd
 Requires(postun): systemd
 
 %description
-hostlet registers the host with a Kubernetes cluster and keeps its Node up to date:
-capacity, addresses, labels, taints and health. It serves the kubelet's
-read-only API behind the cluster's access control, and runs no pods.
+hostlet registers the host with a Kubernetes cluster and keeps its Node up
+to date: capacity, addresses, labels, taints and health. It serves the
+kubelet's read-only API behind the cluster's access control, and runs no
+pods.
 
 %install
 cp -a %{staged}/. %{buildroot}
