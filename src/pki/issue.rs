@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair,
-    KeyUsagePurpose, PublicKeyData,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData,
 };
 use time::OffsetDateTime;
 
@@ -39,7 +39,7 @@ pub fn self_signed(names: &[String], now: Timestamp) -> Result<String, PkiError>
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     set_validity(&mut params, now, YEAR);
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
     Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
 }
 
@@ -47,7 +47,7 @@ pub struct PrivateKey(pub(super) KeyPair);
 
 impl PrivateKey {
     pub fn generate() -> Result<Self, PkiError> {
-        Ok(Self(KeyPair::generate()?))
+        Ok(Self(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?))
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, PkiError> {
