@@ -12,6 +12,7 @@ mod controller;
 mod endpoint;
 mod fleet;
 mod load;
+mod neighbours;
 mod recovery;
 mod registry;
 mod report;
@@ -22,7 +23,7 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 15] = [
     ("start", agent::start),
     ("idle", agent::idle),
     ("repair", agent::repair),
@@ -31,6 +32,8 @@ const SECTIONS: [Section; 13] = [
     ("commands", commands::run),
     ("registry", registry::beside_kubernetes),
     ("heartbeats", registry::heartbeats),
+    ("neighbours", neighbours::run),
+    ("growth", registry::growth),
     ("controller", controller::run),
     ("sets", controller::many_sets),
     ("fleet", fleet::run),

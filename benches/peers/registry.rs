@@ -140,31 +140,105 @@ async fn idle_agent(client: Client, name: String, renewals: Arc<Mutex<Vec<f64>>>
     );
 }
 
+/// A registry with 5,000 Nodes, each with an idle agent.
+pub struct Fleet {
+    pub registry: Registry,
+    agents: Vec<tokio::task::JoinHandle<()>>,
+    renewals: Arc<Mutex<Vec<f64>>>,
+}
+
+impl Fleet {
+    /// Returns once every agent has connected and renewed.
+    pub fn start() -> Self {
+        let registry = Registry::start();
+        let renewals = Arc::default();
+        create_nodes(&registry.admin.client, 0..5000);
+        let clients: Vec<_> = (0..5000)
+            .map(|n| registry.user(&format!("system:node:n{n}"), "system:nodes").client)
+            .collect();
+        let start =
+            |(n, client)| RUNTIME.spawn(idle_agent(client, format!("n{n}"), Arc::clone(&renewals)));
+        let agents = clients.into_iter().enumerate().map(start).collect();
+        sleep(seconds(25));
+        Self { registry, agents, renewals }
+    }
+
+    /// The milliseconds of each renewal since the last call, the fastest first.
+    pub fn take_renewals(&self) -> Vec<f64> {
+        let mut renewals = std::mem::take(&mut *self.renewals.lock().unwrap());
+        renewals.sort_by(f64::total_cmp);
+        renewals
+    }
+
+    pub fn failed(&self) -> usize {
+        self.agents.iter().filter(|agent| agent.is_finished()).count()
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.agents.iter().for_each(|agent| agent.abort());
+    }
+}
+
 pub fn heartbeats(report: &mut Report) {
-    let registry = Registry::start();
-    let renewals = Arc::default();
-    create_nodes(&registry.admin.client, 0..5000);
-    let clients: Vec<_> = (0..5000)
-        .map(|n| registry.user(&format!("system:node:n{n}"), "system:nodes").client)
-        .collect();
-    let start =
-        |(n, client)| RUNTIME.spawn(idle_agent(client, format!("n{n}"), Arc::clone(&renewals)));
-    let agents: Vec<_> = clients.into_iter().enumerate().map(start).collect();
-    sleep(seconds(25));
-    renewals.lock().unwrap().clear();
-    let before = registry.host().cpu_time();
+    let fleet = Fleet::start();
+    fleet.take_renewals();
+    let before = fleet.registry.host().cpu_time();
     sleep(seconds(60));
-    let cpu = registry.host().cpu_time() - before;
-    let mut renewals = renewals.lock().unwrap().clone();
-    renewals.sort_by(f64::total_cmp);
-    let failed = agents.iter().filter(|agent| agent.is_finished()).count();
-    agents.iter().for_each(|agent| agent.abort());
-    report.at_most("Registry, 5,000 agents: those that met an error", "", failed as f64, None, 0.0);
+    let cpu = fleet.registry.host().cpu_time() - before;
+    let renewals = fleet.take_renewals();
+    report.at_most(
+        "Registry, 5,000 agents: those that met an error",
+        "",
+        fleet.failed() as f64,
+        None,
+        0.0,
+    );
     report.note(
         "Registry, 5,000 agents: 99th percentile of a renewal",
         "ms",
         renewals[renewals.len() * 99 / 100],
     );
     report.at_most("Registry, 5,000 agents: CPU", "cores", cpu.as_secs_f64() / 60.0, None, 2.0);
-    report.note("Registry, 5,000 agents: memory", "MB", megabytes(&registry.host(), "VmRSS"));
+    let memory = megabytes(&fleet.registry.host(), "VmRSS");
+    report.at_most("Registry, 5,000 agents: memory", "MB", memory, None, 186.0);
+}
+
+/// The cost of ten times the work. Half as much again allows for caches and for sorted maps.
+pub fn growth(report: &mut Report) {
+    const LIMIT: f64 = 15.0;
+    let registry = Registry::start();
+    let admin = &registry.admin;
+    let select = || median(9, |_| timed(|| admin.get("/api/v1/nodes?labelSelector=rack=none")));
+    create_nodes(&admin.client, 0..5000);
+    let usual = select();
+    report.note("Registry: a selector over 5,000 Nodes", "ms", usual);
+    create_nodes(&admin.client, 5000..49_990);
+    report.at_most(
+        "Registry: a selector, 50,000 Nodes against 5,000",
+        "times",
+        select() / usual,
+        None,
+        LIMIT,
+    );
+
+    let patch_time = |count: usize| {
+        let name = format!("sized-{count}");
+        let keys = (0..count).map(|n| format!("example.com/key-{n}"));
+        let labels: serde_json::Map<_, _> = keys.clone().map(|key| (key, json!("v"))).collect();
+        let metadata =
+            json!({"name": name, "labels": labels, "finalizers": keys.collect::<Value>()});
+        admin.create(paths::NODES, json!({"metadata": metadata}));
+        let patch = |n: usize| json!({"metadata": {"labels": {"n": n.to_string()}}});
+        median(21, |n| timed(|| admin.patch_node(&name, patch(n))))
+    };
+    let ratio = patch_time(1000) / patch_time(100);
+    report.at_most(
+        "Registry: a patch, 1,000 labels and finalizers against 100",
+        "times",
+        ratio,
+        None,
+        LIMIT,
+    );
 }
