@@ -50,27 +50,35 @@ impl Edit<'_> {
         Status::invalid(self.kind, text(&object["metadata"]["name"]), error)
     }
 
-    /// What the writer asks for, in its kind's shape.
+    fn conform(&self, object: &mut Value) -> Result<(), FieldError> {
+        let mut unknown = Vec::new();
+        self.kind.schema.conform(object, &mut unknown)?;
+        match unknown.first() {
+            Some(field) if self.strict => Err(FieldError::new(field, "unknown field")),
+            _ => Ok(()),
+        }
+    }
+
+    /// What the writer asks for.
     pub fn proposal(&self, old: Option<&Value>) -> Result<Value> {
         let mut new = match (old, self.form) {
             (Some(old), Form::Patch) => old.clone(),
             _ => json!({}),
         };
-        let mut unknown = Vec::new();
         json_patch::merge(&mut new, &self.body);
-        let mut shaped = self.kind.schema.conform(&mut new, &mut unknown);
-        if self.strict
-            && let Some(field) = unknown.first()
-        {
-            shaped = Err(FieldError::new(field, "unknown field"));
-        }
-        shaped.map_err(|error| match self.form {
+        let checked_later: &[&str] = if self.kind.is_custom { &["spec", "status"] } else { &[] };
+        let set_aside: Vec<_> =
+            checked_later.iter().map(|&part| (part, new[part].take())).collect();
+        self.conform(&mut new).map_err(|error| match self.form {
             Form::Patch => self.invalid(&new, error),
             _ => Status::bad_request(format!(
                 "this is not a {}: {}: {}",
                 self.kind.name, error.field, error.why
             )),
         })?;
+        for (part, value) in set_aside {
+            new[part] = value;
+        }
         if new["metadata"].is_null() {
             new["metadata"] = json!({});
         }
@@ -115,11 +123,13 @@ impl Edit<'_> {
         ["uid", "creationTimestamp", "deletionTimestamp", "generation"]
             .iter()
             .for_each(|field| copy(field, &server_set, metadata));
+        self.restrict(&new, None)?;
         self.check(new, None)
     }
 
     pub fn updated(&self, old: &Value) -> Result<Value> {
         let mut new = self.proposal(Some(old))?;
+        self.restrict(&new, Some(old))?;
         let metadata = &mut new["metadata"];
         let before = &old["metadata"];
         let differs =
@@ -127,11 +137,7 @@ impl Edit<'_> {
         if differs("resourceVersion") || self.form == Form::Replace && differs("uid") {
             return Err(Status::conflict(self.kind, &self.key.name));
         }
-        // Only for the core kinds does Kubernetes let a writer leave the version out.
-        if metadata.get("resourceVersion").is_none()
-            && !self.kind.group.is_empty()
-            && self.subresource != Some(Subresource::Approval)
-        {
+        if self.kind.needs_version && metadata.get("resourceVersion").is_none() {
             return Err(self.invalid(
                 old,
                 FieldError::new("metadata.resourceVersion", "must be specified for an update"),
@@ -145,24 +151,36 @@ impl Edit<'_> {
             .for_each(|field| copy(field, before, metadata));
         match self.subresource {
             Some(Subresource::Approval) => {}
-            Some(Subresource::Status) => copy("spec", old, &mut new),
+            Some(Subresource::Status) => {
+                copy("spec", old, &mut new);
+                if self.kind.is_custom {
+                    copy("metadata", old, &mut new);
+                }
+            }
             _ => copy("status", old, &mut new),
         }
         self.check(new, Some(old))
     }
 
+    fn admission<'a>(&'a self, old: Option<&'a Value>) -> Admission<'a> {
+        Admission { user: self.user, subresource: self.subresource, old }
+    }
+
+    fn restrict(&self, new: &Value, old: Option<&Value>) -> Result<()> {
+        let Some(node) = policy::node_of(self.user) else { return Ok(()) };
+        (self.kind.restrict)(node, new, &self.admission(old))
+            .map_err(|what| Status::forbidden(format!("node {node:?} is not allowed to {what}")))
+    }
+
     fn check(&self, mut new: Value, old: Option<&Value>) -> Result<Value> {
+        if self.kind.is_custom {
+            self.conform(&mut new).map_err(|error| self.invalid(&new, error))?;
+        }
         self.kind
             .schema
             .check_lengths(&new, old.unwrap_or(&Value::Null), self.headroom)
             .map_err(|error| self.invalid(&new, error))?;
-        let admission = Admission { user: self.user, subresource: self.subresource, old };
-        (self.kind.admit)(&mut new, &admission);
-        if let Some(node) = policy::node_of(self.user) {
-            (self.kind.restrict)(node, &new, &admission).map_err(|what| {
-                Status::forbidden(format!("node {node:?} is not allowed to {what}"))
-            })?;
-        }
+        (self.kind.admit)(&mut new, &self.admission(old));
         if self.kind.namespaced && !NAMESPACES.contains(&self.key.namespace.as_str()) {
             return Err(Status::new(
                 StatusCode::NOT_FOUND,

@@ -74,7 +74,7 @@ pub fn document(path: &str) -> Option<Value> {
             Some(found)
         }
         // Anything longer is a request for objects, which need not pay for a search.
-        path if path.matches('/').count() > if path.starts_with("openapi") { 4 } else { 2 } => None,
+        path if !path.starts_with("openapi/") && path.matches('/').count() > 2 => None,
         path => match path.strip_prefix("openapi/v3/") {
             Some(path) => served(path).map(|api_version| open_api(&api_version)),
             None => served(path).map(|api_version| resources(&api_version)),
@@ -140,8 +140,12 @@ fn resources(api_version: &str) -> Value {
 fn open_api(api_version: &str) -> Value {
     let path = |kind: &Kind| {
         let patch = json!({
-            "x-kubernetes-group-version-kind": {"group": kind.group, "version": kind.version, "kind": kind.name},
-            "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
+            "x-kubernetes-group-version-kind": {
+                "group": kind.group, "version": kind.version, "kind": kind.name,
+            },
+            "parameters": [
+                {"name": "fieldValidation", "in": "query", "schema": {"type": "string"}},
+            ],
             "requestBody": {"content": {"application/merge-patch+json": {}}},
         });
         (format!("/{}/{}/{{name}}", path_of(api_version), kind.plural), json!({"patch": patch}))

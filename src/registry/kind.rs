@@ -79,6 +79,11 @@ pub struct Kind {
     pub read_only: Option<&'static str>,
     /// Whether a PUT creates an object that does not exist.
     pub create_on_update: bool,
+    /// Whether a PUT must name the resourceVersion that it replaces.
+    pub needs_version: bool,
+    /// Whether it is a custom resource in Kubernetes. The types of such an object's spec and status
+    /// are checked last, and a write to its status changes no metadata.
+    pub is_custom: bool,
     pub expiry: Option<Expiry>,
     pub dependent: Option<Dependent>,
     /// Sets the fields that the server owns or defaults.
@@ -138,6 +143,8 @@ impl Kind {
         supersedes: |_, _| false,
         read_only: None,
         create_on_update: false,
+        needs_version: false,
+        is_custom: false,
         expiry: None,
         dependent: None,
         admit: |_, _| (),

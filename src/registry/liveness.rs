@@ -100,12 +100,13 @@ impl Liveness {
                 Some(&Silent::Since(since)) if writes.len() >= MARKS_PER_ROUND => {
                     Silent::Since(since)
                 }
-                Some(&Silent::Since(since)) => {
-                    unknown(&node).map_or(Silent::Marked(node.version), |write| {
+                Some(&Silent::Since(since)) => match unknown(&node) {
+                    Some(write) => {
                         writes.push(write);
                         Silent::Since(since)
-                    })
-                }
+                    }
+                    None => Silent::Marked(node.version),
+                },
                 _ => Silent::Since(now),
             };
             self.silent.insert(node.key.clone(), state);

@@ -33,8 +33,10 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the endpoint may search the journal before it answers.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(40);
 
-/// What the connection to a Node counts as, against the caller's bytes in transit.
-const CONNECTION_BYTES: usize = 32 << 10;
+/// What the connection to a Node counts as against the caller's bytes in transit, and what its
+/// answer adds. A Node that is down holds only the first.
+const CONNECTION_BYTES: usize = 16 << 10;
+const ANSWER_BYTES: usize = 256 << 10;
 const ESCAPED_IN_PATHS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -110,6 +112,7 @@ pub async fn forward(registry: &Registry, request: &Request, mut ticket: Ticket)
             "the Node answered with a redirect, which is never followed",
         ));
     }
+    ticket.reserve(ANSWER_BYTES)?;
     // No header is passed back, so a Node cannot serve a page under the registry's name.
     let given = answer.headers().get(CONTENT_TYPE);
     let content_type = [reply::JSON, exposition::CONTENT_TYPE]

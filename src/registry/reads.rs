@@ -75,11 +75,6 @@ pub async fn list(
 
 fn start_list(store: &Store, request: &Request, view: View) -> Result<List> {
     let least = least_version(store, request)?;
-    let matching = request.choice("resourceVersionMatch", &["Exact", "NotOlderThan"])?;
-    if matching.is_some() && request.parameter("resourceVersion").is_empty() {
-        let why = "resourceVersionMatch needs a resourceVersion";
-        return Err(Status::new(StatusCode::UNPROCESSABLE_ENTITY, why));
-    }
     let resume = match request.parameter("continue") {
         "" => None,
         token => {
@@ -93,7 +88,9 @@ fn start_list(store: &Store, request: &Request, view: View) -> Result<List> {
     let (candidates, current) = store.with(view.kind, |collection| {
         (view.candidates(collection, after, limit.saturating_add(1)), collection.version)
     });
-    if matching == Some("Exact") && least.is_none_or(|version| version < current) {
+    if request.parameter("resourceVersionMatch") == "Exact"
+        && least.is_none_or(|version| version < current)
+    {
         return Err(Status::expired());
     }
     Ok(List {

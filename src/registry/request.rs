@@ -98,12 +98,21 @@ impl Request {
             let selector = selector.filter(|each| each.match_expressions.len() <= MAX_REQUIREMENTS);
             selector.ok_or_else(|| {
                 Status::bad_request(format!(
-                    "the {what} selector is malformed, or has over 16 KiB or {MAX_REQUIREMENTS} terms"
+                    "the {what} selector is malformed, or has over 16 KiB or \
+                     {MAX_REQUIREMENTS} terms"
                 ))
             })
         };
         self.labels = within_limits(Selector::of_labels(self.parameter("labelSelector")), "label")?;
         self.fields = within_limits(Selector::of_fields(self.parameter("fieldSelector")), "field")?;
+        let matching = self.choice("resourceVersionMatch", &["Exact", "NotOlderThan"])?;
+        if self.asked.verb == Verb::List
+            && matching.is_some()
+            && self.parameter("resourceVersion").is_empty()
+        {
+            let why = "resourceVersionMatch needs a resourceVersion";
+            return Err(Status::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+        }
         if self.asked.name.is_empty() {
             self.asked.name = self.fields.pinned("metadata.name").unwrap_or_default().into();
         }

@@ -58,7 +58,8 @@ fn evaluate(signer: &Signer, object: &SigningRequest, request: &ParsedCsr) -> De
     let own = object.spec.username == request.user;
     match (object.spec.signer_name.as_str(), &request.names[..]) {
         (CLIENT_SIGNER, []) if !own && is_live(node) => Decision::Refuse(
-            "that Node is live; set node.name, or if its host is gone or has left, delete the Node first",
+            "that Node is live; set node.name, or if its host is gone or has left, \
+             delete the Node first",
         ),
         (CLIENT_SIGNER, []) => Decision::Sign,
         (SERVING_SIGNER, [_, ..]) if !own => {
@@ -68,7 +69,8 @@ fn evaluate(signer: &Signer, object: &SigningRequest, request: &ParsedCsr) -> De
             if names.iter().any(|name| own_names.contains(name) || name.contains('*')) =>
         {
             Decision::Refuse(
-                "it has a name or address of the registry's own host, and could pass for the registry",
+                "it has a name or address of the registry's own host, and could pass for the \
+                 registry",
             )
         }
         (SERVING_SIGNER, [_, ..]) if object.condition("Approved").is_some() => Decision::Sign,

@@ -129,7 +129,8 @@ impl Status {
     pub fn object(&self) -> Value {
         json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "code": self.code.as_u16(), "reason": self.reason, "message": self.message, "details": self.details,
+            "code": self.code.as_u16(), "reason": self.reason,
+            "message": self.message, "details": self.details,
         })
     }
 

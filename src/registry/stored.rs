@@ -147,11 +147,10 @@ impl Stored {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use serde_json::json;
 
     use super::*;
+    use crate::registry::field::entries;
 
     #[test]
     fn every_label_is_found_and_the_json_is_the_object() {
@@ -161,12 +160,14 @@ mod tests {
             (0..length).filter_map(|_| rng.choice(['a', 'Z', '-', '.', '/', '0'])).collect()
         };
         for count in 0..60 {
-            let labels: BTreeMap<_, _> = (0..count).map(|_| (word(1), word(0))).collect();
+            let labels: Value = (0..count).map(|_| (word(1), word(0))).collect();
             let metadata = json!({"name": "a", "labels": labels, "annotations": {"a": "\",\""}});
             let mut object = json!({"metadata": metadata, "spec": {}});
             let stored = Stored::new(&Kind::DEFAULT, &object, 0).at_version(12345).at_version(67);
-            for key in labels.keys().cloned().chain((0..20).map(|_| word(1))) {
-                assert_eq!(stored.label(&key), labels.get(&key).map(String::as_str), "{key}");
+            for key in
+                entries(&labels).map(|(key, _)| key.to_owned()).chain((0..20).map(|_| word(1)))
+            {
+                assert_eq!(stored.label(&key), labels[&key].as_str(), "{key}");
             }
             object["metadata"]["resourceVersion"] = "67".into();
             assert_eq!(stored.parse::<Value>(), object);

@@ -161,9 +161,8 @@ impl View {
             Include::Nothing => out.extend(b"null"),
             Include::Object => out.extend_from_slice(&stored.json),
             Include::Metadata => {
-                out.extend(
-                    br#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":"#,
-                );
+                out.extend(br#"{"kind":"PartialObjectMetadata","#);
+                out.extend(br#""apiVersion":"meta.k8s.io/v1","metadata":"#);
                 out.extend(stored.metadata_json());
                 out.push(b'}');
             }
@@ -175,9 +174,8 @@ impl View {
     pub fn write_list_start(&self, out: &mut Vec<u8>) {
         let start = if self.is_table() {
             let columns = table::definitions(self.kind.columns);
-            format!(
-                r#"{{"kind":"Table","apiVersion":"meta.k8s.io/v1","columnDefinitions":{columns},"rows":["#
-            )
+            let kind = r#""kind":"Table","apiVersion":"meta.k8s.io/v1""#;
+            format!(r#"{{{kind},"columnDefinitions":{columns},"rows":["#)
         } else {
             let name = self.kind.name;
             let version = self.kind.api_version();

@@ -20,6 +20,7 @@ use super::{
     kinds,
     limits::Role,
     policy::Verb,
+    protobuf,
     request::Request,
     scale,
     signer::{SignError, Signer},
@@ -117,6 +118,8 @@ impl Job {
                 (Form::Patch, scale::patch(verb, &body))
             }
             Verb::Create => (Form::Create, body),
+            // Only some fields of a protobuf body are read, so the others must stay.
+            Verb::Update if request.media_type() == protobuf::MEDIA_TYPE => (Form::Patch, body),
             Verb::Update => (Form::Replace, body),
             _ => (Form::Patch, body),
         };

@@ -64,7 +64,8 @@ impl Database {
                 |row| row.get(0),
             )?;
             issue.execute(
-                "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = max(value, ?2)",
+                "INSERT INTO settings VALUES (?1, ?2) \
+                 ON CONFLICT DO UPDATE SET value = max(value, ?2)",
                 params![latest_issue(user), second],
             )?;
             issue.commit().map(|()| second)

@@ -52,6 +52,32 @@ const SPEC: Schema = Object(&[
     (&["expirationSeconds"], Number),
 ]);
 
+const USAGES: [&str; 23] = [
+    "signing",
+    "digital signature",
+    "content commitment",
+    "key encipherment",
+    "key agreement",
+    "data encipherment",
+    "cert sign",
+    "crl sign",
+    "encipher only",
+    "decipher only",
+    "any",
+    "server auth",
+    "client auth",
+    "code signing",
+    "email protection",
+    "s/mime",
+    "ipsec end system",
+    "ipsec tunnel",
+    "ipsec user",
+    "timestamping",
+    "ocsp signing",
+    "microsoft sgc",
+    "netscape sgc",
+];
+
 const STATUS: Schema = Object(&[(&["certificate"], Base64), CONDITIONS]);
 
 fn condition(request: &Value) -> String {
@@ -86,8 +112,10 @@ fn admit(new: &mut Value, admission: &Admission) {
         }
         None => {}
         Some(old) if admission.subresource == Some(Subresource::Approval) => {
-            let decided = std::mem::replace(new, old.clone());
-            copy("conditions", &decided["status"], &mut new["status"]);
+            let decided = new["status"].take();
+            copy("spec", old, new);
+            new["status"] = old.get("status").cloned().unwrap_or(json!({}));
+            copy("conditions", &decided, &mut new["status"]);
         }
         Some(old) => copy("spec", old, new),
     }
@@ -95,10 +123,10 @@ fn admit(new: &mut Value, admission: &Admission) {
 
 fn restrict(_: &str, new: &Value, admission: &Admission) -> Result<(), String> {
     let request = signer::parse(text(&new["spec"]["request"]));
-    if request.is_none_or(|request| request.user == admission.user.username) {
+    if request.is_some_and(|request| request.user == admission.user.username) {
         Ok(())
     } else {
-        Err("request a certificate for another".into())
+        Err("request any certificate but its own".into())
     }
 }
 
@@ -109,6 +137,8 @@ fn validate(new: &Value, old: Option<&Value>) -> Result<(), FieldError> {
     let has_path = text(&spec["signerName"]).contains('/');
     require(has_path, "spec.signerName", "must be a domain and a path")?;
     require(!spec["usages"].is_null(), "spec.usages", "is required")?;
+    let are_known = items(&spec["usages"]).all(|usage| USAGES.contains(&text(usage)));
+    require(are_known, "spec.usages", "has an unknown usage")?;
     let lasts = spec["expirationSeconds"].as_i64().is_none_or(|seconds| seconds >= 600);
     require(lasts, "spec.expirationSeconds", "may not be under 600")?;
     let has = |object: &Value, kind| {

@@ -42,6 +42,7 @@ pub static EVENTS: Kind = Kind {
         Column::new("Object", subject),
         Column::new("Message", |event| cell(event, "/message")),
     ],
+    create_on_update: true,
     expiry: Some(Expiry { after: Duration::from_hours(1), is_kept: |_, _| false }),
     owner: Some(Selectable::text("involvedObject.name")),
     restrict,

@@ -18,6 +18,7 @@ pub static LEASES: Kind = Kind {
     schema: Object(&[TYPE, METADATA, (&["spec"], Always(&SPEC))]),
     columns: &[NAME, Column::new("Holder", |lease| cell(lease, "/spec/holderIdentity")), AGE],
     create_on_update: true,
+    needs_version: true,
     restrict,
     validate,
     is_renewal: Some(is_renewal),

@@ -32,6 +32,8 @@ pub static NODE_SETS: Kind = Kind {
         AGE,
         Column::wide("Members", |set| joined(items(&set["status"]["members"]).map(text))),
     ],
+    needs_version: true,
+    is_custom: true,
     admit,
     validate,
     ..Kind::DEFAULT
