@@ -35,7 +35,7 @@ use crate::{
     },
 };
 
-const SOCKET: &str = "agent.sock";
+pub(super) const SOCKET: &str = "agent.sock";
 const STATUS: u8 = b's';
 const RELOAD: u8 = b'r';
 const STATUS_DEADLINE: Duration = Duration::from_secs(3);

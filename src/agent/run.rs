@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    control::{ControlHandler, ControlSocket},
+    control::{self, ControlHandler, ControlSocket},
     credential,
     host::{HostReader, HostRequest},
     registration::StoredRegistration,
@@ -234,8 +234,11 @@ impl Tasks {
     ) {
         let folder = self.folder.clone();
         #[expect(clippy::disallowed_methods, reason = "runs in the credential watcher's pool")]
-        let load: credential_watcher::Loader =
-            Arc::new(move |files| credential::load_unless_left(&config, &folder, files));
+        let load: credential_watcher::Loader = Arc::new(move |files| {
+            // Noted so that the same look also finds a state folder that has been wiped.
+            files.exists(&folder.file(control::SOCKET));
+            credential::load_unless_left(&config, &folder, files)
+        });
         let request = credential_watcher::Request { id, load, node: name, interval };
         let updates = self.events.wrapping(AgentEvent::Credential);
         self.credential

@@ -52,6 +52,8 @@ pub struct Update {
     pub problem: Option<Problem>,
     /// The files that the kubeconfig names for a key or a token.
     pub secrets: Vec<PathBuf>,
+    /// Whether any file that the loader notes has changed since the last update.
+    pub files_changed: bool,
 }
 
 pub struct CredentialWatcher {
@@ -90,6 +92,7 @@ impl CredentialWatcher {
             }
             Box::pin(self.try_candidate(request.node.as_ref())).await;
             updates.send(self.latest.clone());
+            self.latest.files_changed = false;
             if let Ok(Err(_closed)) =
                 timeout(jittered(request.interval, 0.9..1.1), requests.changed()).await
             {
@@ -115,6 +118,7 @@ impl CredentialWatcher {
             self.latest.secrets.clone_from(&files.secrets);
         }
         self.files = files;
+        self.latest.files_changed = true;
         self.candidate = None;
         self.latest.problem = loaded.as_ref().err().cloned();
         match loaded {

@@ -57,8 +57,8 @@ fn the_controller_runs_as_its_own_user() {
         "chgrp -R hostlet-controller /etc/hostlet/controller; chmod 750 /etc/hostlet/controller",
     );
     machine.run("systemctl enable --now hostlet-controller");
-machine.write("/etc/hostlet/hostlet.d/20.toml", "controller.prune = 1");
-machine.run("systemctl reload hostlet-controller");
+    machine.write("/etc/hostlet/hostlet.d/20.toml", "controller.prune = 1");
+    machine.run("systemctl reload hostlet-controller");
     let logged = |line| {
         machine.journal("-u hostlet-controller _UID=$(id -u hostlet-controller)").contains(line)
     };

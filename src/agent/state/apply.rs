@@ -81,6 +81,7 @@ impl AgentState {
         self.resyncs += 1;
         if trigger == Trigger::Resync {
             self.refresh.get_or_insert(Urgency::Routine);
+            actions.push(Action::StoreRegistration(self.registration()));
         } else {
             self.reloads.count(problem.is_none());
             self.credential_request = None;
@@ -103,9 +104,10 @@ impl AgentState {
         {
             self.refresh = Some(Urgency::Awaited);
         }
+        if update.files_changed {
+            actions.push(Action::StoreRegistration(self.registration()));
+        }
         self.credential = update;
-        // This regular update also puts back node.json, if the state folder was wiped.
-        actions.push(Action::StoreRegistration(self.registration()));
     }
 
     fn on_host(&mut self, update: HostUpdate, now: Now, actions: &mut Vec<Action>) {
