@@ -61,7 +61,7 @@ pub struct Write {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Effect {
     Save,
-    /// For what the registry works out again after a restart. It takes effect on a full disk too.
+    /// For what is written again if a restart loses it. It takes effect on a full disk too.
     SaveIfPossible,
     /// For the renewal of a Lease, which the next renewal makes good.
     KeepInMemory,
@@ -121,7 +121,7 @@ impl Memory {
         if old.map(|old| old.version) != write.basis || collection.saving.contains(key) {
             return Ok(None);
         }
-        if write.effect == Effect::Save {
+        if matches!(write.effect, Effect::Save | Effect::SaveIfPossible) {
             write.check_room(collection, old)?;
         }
         Ok(Some(self.with_next_version(&write.object)))

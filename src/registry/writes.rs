@@ -178,7 +178,7 @@ impl Job {
             return Ok(Decision::Answer(code, object.to_string().into()));
         }
         let new = Stored::new(kind, &object, 0);
-        let effect = effect(kind, &object, old.as_ref());
+        let effect = effect(kind, role, &object, old.as_ref());
         let limit = kind.max_bytes + if has_headroom { HEADROOM_BYTES } else { 0 };
         let old_size = stored.as_deref().map_or(0, Stored::size);
         if new.size() > limit.max(old_size) && effect != Effect::Delete {
@@ -242,11 +242,14 @@ impl Job {
     }
 }
 
-fn effect(kind: &Kind, new: &Value, old: Option<&Value>) -> Effect {
+fn effect(kind: &Kind, role: Role, new: &Value, old: Option<&Value>) -> Effect {
     if new["metadata"]["deletionTimestamp"].is_string() && new["metadata"]["finalizers"].is_null() {
         Effect::Delete
     } else if kind.is_renewal.zip(old).is_some_and(|(is_renewal, old)| is_renewal(new, old)) {
         Effect::KeepInMemory
+    } else if kind.is_renewal.is_some() && role == Role::Node {
+        // A node's first heartbeat creates its Lease, and must get through on a full disk too.
+        Effect::SaveIfPossible
     } else {
         Effect::Save
     }

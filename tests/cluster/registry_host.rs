@@ -35,6 +35,8 @@ fn on_a_full_disk_it_starts_serves_reads_and_heartbeats_and_revokes() {
         assert_eq!(user.fetch(paths::NODES).code, 401);
     }
     fill();
+    let newcomer = registry.user("system:node:new", "system:nodes");
+    newcomer.create(&paths::leases("kube-node-lease"), json!({"metadata": {"name": "new"}}));
     registry.command(&format!("revoke --token {token}"));
     assert_eq!(registry.with_token(&token).fetch(paths::SIGNING_REQUESTS).code, 401);
     registry.command(&format!("backup {}", registry.file("backup.db").display()));
