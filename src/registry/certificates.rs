@@ -125,6 +125,7 @@ impl Certificates {
 
     /// Stores the public address, and replaces the administrator's kubeconfig if it no longer works
     /// or is due for renewal. Returns the credential that the file then holds. Blocks.
+    #[expect(clippy::disallowed_methods, reason = "it is banned outside pools itself")]
     pub fn publish(
         &self,
         folder: &StateDir,
@@ -145,6 +146,7 @@ impl Certificates {
     }
 
     /// The credential in the administrator's kubeconfig, if the rest of that file is current.
+    #[expect(clippy::disallowed_methods, reason = "only `publish` calls it")]
     fn stored_admin(&self, folder: &StateDir) -> Option<Credential> {
         let file = folder.file(ADMIN_KUBECONFIG);
         let stored = kubeconfig::load(&file, &mut CredentialFiles::default()).ok()?;

@@ -77,6 +77,7 @@ pub struct Running {
 
 impl Running {
     /// `listen` is called once the folder is ours. `names` are any beside the host's own. Blocks.
+    #[expect(clippy::disallowed_methods, reason = "nothing is served yet")]
     pub fn start(
         folder: &StateDir,
         listen: impl FnOnce() -> Result<TcpListener, Problem>,

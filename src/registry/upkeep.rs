@@ -129,6 +129,7 @@ impl Renewer {
 }
 
 /// Blocks.
+#[expect(clippy::disallowed_methods, reason = "runs in the pool for certificates")]
 fn renew(
     registry: &Registry,
     folder: &StateDir,

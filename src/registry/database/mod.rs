@@ -3,6 +3,8 @@
 //! The server is the only writer of objects. Commands open the same file for the rest, so they
 //! work whether it runs or not. Every method blocks.
 
+#![expect(clippy::disallowed_methods, reason = "a database is used only in pools and by commands")]
+
 mod credentials;
 mod objects;
 mod reserve;
