@@ -36,7 +36,7 @@ const MAX_STREAMS: u32 = 128;
 /// How much of its requests' bodies an HTTP/2 connection may send before a handler reads them.
 const RECEIVE_WINDOW_BYTES: u32 = 64 << 10;
 /// An HTTP/2 answer is not asked for more while this much of it waits to be sent.
-const SEND_BUFFER_BYTES: usize = 64 << 10;
+const SEND_BUFFER_BYTES: usize = 192 << 10;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Incoming>, peer: &Peer)

@@ -134,7 +134,8 @@ impl List {
     /// Empty if a slice of work has found no item.
     fn next_piece(&mut self) -> Vec<u8> {
         let started = Instant::now();
-        let mut piece = Vec::new();
+        // The last item goes past the size of a piece.
+        let mut piece = Vec::with_capacity(PIECE_BYTES + (16 << 10));
         if self.stage == Stage::Start {
             self.view.write_list_start(&mut piece);
             self.stage = Stage::Items;
