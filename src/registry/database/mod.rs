@@ -8,6 +8,7 @@
 mod credentials;
 mod objects;
 mod reserve;
+mod row;
 
 use std::{
     fmt::Display,
@@ -18,8 +19,8 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params, types::FromSql};
 
-pub use self::objects::Row;
 use self::reserve::Reserve;
+pub use self::row::Row;
 use crate::{
     model::problem::{Problem, Reason},
     pki::{authority::Authority, issue::PrivateKey},

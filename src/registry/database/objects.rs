@@ -5,17 +5,8 @@ use std::path::Path;
 use hyper::body::Bytes;
 use rusqlite::{params, types::ValueRef};
 
-use super::Database;
+use super::{Database, row::Row};
 use crate::model::problem::{Problem, Reason};
-
-/// With no `json`, it is deleted.
-pub struct Row {
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    pub version: u64,
-    pub json: Option<Bytes>,
-}
 
 /// A damaged column may have any type, and then reads as empty.
 fn bytes(value: ValueRef<'_>) -> &[u8] {
