@@ -29,7 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{command::Failed, options::Options};
 use crate::runtime::{
-    logging,
+    allocator, logging,
     systemd::{self, Phase},
 };
 
@@ -86,6 +86,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    allocator::share_one_arena();
     let Cli { options, command } = Cli::parse();
     let outcome = match command {
         Command::Run(arguments) => run::run(&options, &arguments),

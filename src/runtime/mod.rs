@@ -1,5 +1,6 @@
 //! What any long-running service needs: logs, tasks, timers, pools, a state folder and systemd.
 
+pub mod allocator;
 pub mod config_watcher;
 pub mod dns;
 pub mod exposition;

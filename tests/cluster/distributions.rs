@@ -62,7 +62,7 @@ fn a_host_whose_only_way_out_is_a_proxy_joins_and_keeps_using_it() {
     let host = Network::new();
     host.add_nic("eth0", "198.18.40");
     let port = free_port();
-    let mut agent = Agent::unjoined(cluster(), "proxied", "");
+    let mut agent = Agent::unjoined(cluster(), "behind-proxy", "");
     agent.write(
         "tinyproxy.conf",
         &format!(
@@ -91,7 +91,10 @@ fn a_host_whose_only_way_out_is_a_proxy_joins_and_keeps_using_it() {
     assert_has(join(&[("https_proxy", &url("hunter2"))]).ok(), &shown);
 
     agent.start().wait_until_current();
-    assert_eq!(cluster().admin.node("proxied").unwrap().status.addresses[0].address, "198.18.40.2");
+    assert_eq!(
+        cluster().admin.node("behind-proxy").unwrap().status.addresses[0].address,
+        "198.18.40.2"
+    );
     for text in [agent.log(), agent.run("doctor").ok(), agent.run("status").ok()] {
         assert_has(&text, &shown);
         assert!(!text.contains("hunter2"));

@@ -7,7 +7,6 @@ use crate::{cluster, support::*};
 fn writes(name: &str) -> usize {
     let is_write = |request: &&String| {
         ["create", "update", "patch"].iter().any(|verb| request.starts_with(verb))
-            && !request.ends_with("leases")
     };
     cluster().requests(name).iter().filter(is_write).count()
 }
@@ -24,7 +23,8 @@ fn a_fight_with_a_controller_that_deletes_the_node_stays_within_the_limits() {
     }
     let elapsed = usize::try_from(started.elapsed().as_secs()).unwrap() + 1;
     let writes = writes("fought");
-    assert!((200..=200 + elapsed).contains(&writes), "{writes} in {elapsed} s");
+    // The Lease never waits, so its last few writes may not have been made up for yet.
+    assert!((200..=205 + elapsed).contains(&writes), "{writes} in {elapsed} s");
     assert!(agent.log().lines().count() <= 300 + elapsed);
     agent.wait_until_current();
 }

@@ -81,7 +81,6 @@ impl AgentState {
         self.resyncs += 1;
         if trigger == Trigger::Resync {
             self.refresh.get_or_insert(Urgency::Routine);
-            actions.push(Action::StoreRegistration(self.registration()));
         } else {
             self.reloads.count(problem.is_none());
             self.credential_request = None;
@@ -104,7 +103,9 @@ impl AgentState {
         {
             self.refresh = Some(Urgency::Awaited);
         }
-        if update.files_changed {
+        let has_failed_to_store =
+            self.problems.iter().any(|(_, problem)| problem.reason == Reason::StateFolder);
+        if update.files_changed || has_failed_to_store {
             actions.push(Action::StoreRegistration(self.registration()));
         }
         self.credential = update;
